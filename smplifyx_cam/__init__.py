@@ -1,0 +1,22 @@
+"""Fit SMPL-family bodies to photos, upright in the world, under the photo's own camera."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from smplifyx_cam.errors import InputError
+
+if TYPE_CHECKING:
+    from smplifyx_cam.geometry.camera import Camera
+
+__all__ = ["Camera", "InputError"]
+
+# Imported on first use, so that `--help` does not wait for torch.
+_HOMES = {
+    "Camera": "geometry.camera",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,24 @@
+"""The list of commands, and the one place where errors become a line and an exit status."""
+
+import sys
+
+import typer
+
+from smplifyx_cam.errors import InputError
+
+EXIT_NONE, EXIT_REFUSED, EXIT_SOME = 1, 2, 3
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _describe() -> None:
+    """Fit SMPL-family bodies to photos, upright in the world, under the photo's own camera."""
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(EXIT_REFUSED)

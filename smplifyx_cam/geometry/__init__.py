@@ -1,0 +1,1 @@
+"""Rotations, lenses and cameras. Nothing here knows of files."""
