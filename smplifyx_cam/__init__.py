@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 from smplifyx_cam.errors import InputError
 
 if TYPE_CHECKING:
+    from smplifyx_cam.estimate import GivenCamera, estimate_camera
     from smplifyx_cam.geometry.camera import Camera
 
-__all__ = ["Camera", "InputError"]
+__all__ = ["Camera", "GivenCamera", "InputError", "estimate_camera"]
 
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
     "Camera": "geometry.camera",
+    "GivenCamera": "estimate",
+    "estimate_camera": "estimate",
 }
 
 
