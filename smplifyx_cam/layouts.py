@@ -27,10 +27,13 @@ FACE_POINTS = tuple(f"face{n}" for n in range(68))
 _ARM, _LEG = ("shoulder", "elbow", "wrist"), ("hip", "knee", "ankle")
 _OPENPOSE_TOP = ("nose", "neck", *_of("right", *_ARM), *_of("left", *_ARM))
 _OPENPOSE_REST = (*_of("right", *_LEG), *_of("left", *_LEG), "right_eye", "left_eye", "right_ear", "left_ear")
+_BODY25 = (*_OPENPOSE_TOP, "mid_hip", *_OPENPOSE_REST, *FOOT_POINTS)
+OPENPOSE_HANDS_FACE = (*HAND_POINTS, *FACE_POINTS, "right_pupil", "left_pupil")
 
 LAYOUTS: dict[str, tuple[str, ...]] = {
     "coco17": COCO17,
-    "body25": (*_OPENPOSE_TOP, "mid_hip", *_OPENPOSE_REST, *FOOT_POINTS),
+    "body25": _BODY25,
+    "body25_hands_face": (*_BODY25, *OPENPOSE_HANDS_FACE),
     "body25b": (*COCO17, "upper_neck", "head_top", *FOOT_POINTS),
     "openpose18": (*_OPENPOSE_TOP, *_OPENPOSE_REST),
     "halpe26": (*COCO17, "head_top", "neck", "mid_hip", *_left_right("big_toe", "small_toe", "heel")),
@@ -58,6 +61,11 @@ def point_names(layout: str) -> tuple[str, ...]:
     if layout not in LAYOUTS:
         raise InputError(f"Unknown keypoint layout {layout!r}; choose one of {', '.join(LAYOUTS)}.")
     return LAYOUTS[layout]
+
+
+def layout_for(names: Sequence[str]) -> str:
+    """The smallest of the layouts that hold the most of these points."""
+    return min(LAYOUTS, key=lambda layout: (len(set(names) - set(LAYOUTS[layout])), len(LAYOUTS[layout])))
 
 
 def mirrored(names: Sequence[str]) -> list[int]:
