@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from smplifyx_cam.cli.models import models
 from smplifyx_cam.errors import InputError
 
 EXIT_NONE, EXIT_REFUSED, EXIT_SOME = 1, 2, 3
@@ -14,6 +15,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 @app.callback()
 def _describe() -> None:
     """Fit SMPL-family bodies to photos, upright in the world, under the photo's own camera."""
+
+
+app.add_typer(models, name="models")
 
 
 def main() -> None:

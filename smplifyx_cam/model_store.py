@@ -1,0 +1,143 @@
+"""The user's own model files: recognise them by their contents, install them, and find them again."""
+
+from __future__ import annotations
+
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path, PurePosixPath
+
+from smplifyx_cam.body.files import (
+    GENDERS,
+    OPEN_BODY,
+    NotABody,
+    body_from_arrays,
+    read_arrays,
+    read_body,
+    write_body,
+)
+from smplifyx_cam.body.model import Body
+from smplifyx_cam.errors import InputError
+from smplifyx_cam.resources import models_home
+
+MAX_FILE_BYTES = 4 * 2**30
+BODY_ORDER = ("smplx", "smpl", "smplh")
+
+
+@dataclass(frozen=True)
+class Installed:
+    part: str
+    """What it is for: "body", "keypoints", "camera", ..."""
+    name: str
+    path: Path
+
+
+Installer = Callable[[bytes, str], Installed | None]
+"""Takes a file's contents and its name. Gives None for a file of some other kind."""
+
+
+def _body_path(family: str, gender: str) -> Path:
+    return models_home() / family / f"{family.upper()}_{gender.upper()}.npz"
+
+
+def _install_body(content: bytes, name: str) -> Installed | None:
+    try:
+        body = body_from_arrays(read_arrays(io.BytesIO(content), name), name)
+    except NotABody:
+        return None
+    if body.name == "open":
+        raise InputError(f"{name} is the open body, which is built in.")
+    write_body(body, _body_path(body.family, body.gender))
+    return Installed("body", f"{body.family}-{body.gender}", _body_path(body.family, body.gender))
+
+
+def _installed_bodies() -> list[Installed]:
+    paths = {f"{f}-{g}": _body_path(f, g) for g in GENDERS for f in BODY_ORDER}
+    found = [Installed("body", name, path) for name, path in paths.items() if path.is_file()]
+    return [*found, Installed("body", "open", OPEN_BODY)]
+
+
+# For each suffix, who may recognise such a file; and for each part, what is there, the one in use first.
+_INSTALLERS: dict[str, tuple[Installer, ...]] = {".npz": (_install_body,), ".pkl": (_install_body,)}
+_FINDERS: tuple[Callable[[], list[Installed]], ...] = (_installed_bodies,)
+
+
+def installed() -> list[Installed]:
+    """Within each part, the one that is used by default comes first."""
+    return [model for find in _FINDERS for model in find()]
+
+
+def find(name: str, part: str | None = None) -> Installed:
+    """By its full name ("smplx-female"), or the first of its kind ("smplx")."""
+    models = [model for model in installed() if part in (None, model.part)]
+    for model in models:
+        if name.lower() in (model.name, model.name.partition("-")[0]):
+            return model
+    raise InputError(
+        f"No {part or 'model'} called {name!r} is installed (there is: {', '.join(m.name for m in models)})."
+        " Install your own download with `smplifyx-cam models add FILE`."
+    )
+
+
+def load_body(body: Body | str | Path | None = None) -> Body:
+    """A body by name or from a file. By default the best that is installed."""
+    if isinstance(body, Body):
+        return body
+    if body is None:
+        path = _installed_bodies()[0].path
+    else:
+        path = Path(body) if Path(body).suffix else find(str(body), "body").path
+    return _read_body_once(path.resolve(), path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=4)
+def _read_body_once(path: Path, modified_ns: int) -> Body:
+    return read_body(path)
+
+
+def _files(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
+    """Name, size and reader of each file in a folder or an archive, or of the file itself."""
+    if path.is_dir():
+        for inner in sorted(path.rglob("*")):
+            if inner.is_file():
+                yield from _files(inner)
+    elif path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as zipped:
+            for info in zipped.infolist():
+                yield f"{path.stem}/{info.filename}", info.file_size, partial(zipped.read, info)
+    elif ".tar" in path.suffixes or path.suffix == ".tgz":
+        with tarfile.open(path) as tarred:
+            for member in tarred:
+                if member.isfile() and (file := tarred.extractfile(member)):
+                    yield f"{path.stem}/{member.name}", member.size, file.read
+    else:
+        yield f"{path.resolve().parent.name}/{path.name}", path.stat().st_size, path.read_bytes
+
+
+def add(path: Path) -> tuple[list[Installed], list[str]]:
+    """Install every model in a file, an archive or a folder. Also gives the reason for each one refused."""
+    added: dict[str, Installed] = {}
+    refused = []
+    try:
+        for name, size, read in _files(path):
+            member = PurePosixPath(name)
+            installers = () if member.name.startswith(".") else _INSTALLERS.get(member.suffix.lower(), ())
+            if installers and size > MAX_FILE_BYTES:
+                refused.append(f"{name} is over {MAX_FILE_BYTES >> 30} GiB, more than any model.")
+            elif installers:
+                content = read()
+                try:
+                    if model := next(filter(None, (install(content, name) for install in installers)), None):
+                        added[model.name] = model
+                except InputError as error:
+                    refused.append(str(error))
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError) as error:
+        refused.append(f"{path.name} is damaged or cut short ({error}); download it again.")
+    if not added:
+        raise InputError(refused[0] if refused else f"{path.name} holds no model that smplifyx-cam knows.")
+    return list(added.values()), refused

@@ -1,0 +1,1 @@
+"""Bake the open body from the `anny` package: `python -m tools.open_body`."""
