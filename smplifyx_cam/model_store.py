@@ -22,6 +22,7 @@ from smplifyx_cam.body.files import (
     write_body,
 )
 from smplifyx_cam.body.model import Body
+from smplifyx_cam.detect import BUILTIN, downloads, mmpose_files
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.resources import models_home
 
@@ -62,9 +63,32 @@ def _installed_bodies() -> list[Installed]:
     return [*found, Installed("body", "open", OPEN_BODY)]
 
 
+def _install_detector(content: bytes, name: str) -> Installed | None:
+    if name.lower().endswith(".onnx"):
+        path = mmpose_files.install_onnx(content, name)
+    else:
+        path = downloads.POSE_HEAVY.path if downloads.install_heavy_pose(content) else None
+    return next((model for model in _installed_detectors() if model.path == path), None)
+
+
+def _installed_detectors() -> list[Installed]:
+    keypoints = {**mmpose_files.installed_pose_models(), **dict.fromkeys(BUILTIN, downloads.POSE.path.parent)}
+    further = (
+        Installed("people", "yolox", mmpose_files.person_model_path()),
+        Installed("landmarks", "blazepose-heavy", downloads.POSE_HEAVY.path),
+    )
+    found = [Installed("keypoints", name, path) for name, path in keypoints.items()]
+    return found + [model for model in further if model.path.is_file()]
+
+
 # For each suffix, who may recognise such a file; and for each part, what is there, the one in use first.
-_INSTALLERS: dict[str, tuple[Installer, ...]] = {".npz": (_install_body,), ".pkl": (_install_body,)}
-_FINDERS: tuple[Callable[[], list[Installed]], ...] = (_installed_bodies,)
+_INSTALLERS: dict[str, tuple[Installer, ...]] = {
+    ".npz": (_install_body,),
+    ".pkl": (_install_body,),
+    ".onnx": (_install_detector,),
+    ".tflite": (_install_detector,),
+}
+_FINDERS: tuple[Callable[[], list[Installed]], ...] = (_installed_bodies, _installed_detectors)
 
 
 def installed() -> list[Installed]:

@@ -78,9 +78,7 @@ def main() -> None:
         group = scores[(sizes >= low) & (sizes < high)]
         if len(group):
             hits = (group >= 0.5).sum()
-            print(
-                f"{label}: {hits} of {len(group)} at OKS 0.5 ({hits / len(group):.1%}), mean OKS {group.mean():.3f}"
-            )
+            print(f"{label}: {hits} of {len(group)} at OKS 0.5, mean OKS {group.mean():.3f}")
 
 
 if __name__ == "__main__":

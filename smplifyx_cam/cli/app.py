@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from smplifyx_cam.cli.detect import detect
 from smplifyx_cam.cli.models import models
 from smplifyx_cam.errors import InputError
 
@@ -17,6 +18,7 @@ def _describe() -> None:
     """Fit SMPL-family bodies to photos, upright in the world, under the photo's own camera."""
 
 
+app.command()(detect)
 app.add_typer(models, name="models")
 
 

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from smplifyx_cam.errors import InputError
+
 models = typer.Typer(no_args_is_help=True, help="Install your own model files, and see which are in use.")
 
 
@@ -22,6 +24,24 @@ def add(
             print(f"installed {model.part} {model.name}: {model.path}")
         for reason in refused:
             print(f"skipped: {reason}", file=sys.stderr)
+
+
+@models.command()
+def get(
+    name: Annotated[str, typer.Argument(help="builtin or mmpose.")],
+    mirror: Annotated[str | None, typer.Option(help="URL of a copy of MMPose's projects folder.")] = None,
+) -> None:
+    """Download a detector: MMPose's ONNX models, or the built-in one ahead of its first use."""
+    from smplifyx_cam.detect import downloads, mmpose_files
+
+    if name == "builtin":
+        downloads.landmark_model(downloads.POSE)
+        print(f"installed keypoints builtin: {downloads.detr_weights().parent}")
+    elif name == "mmpose":
+        for archive in mmpose_files.official_archives(mirror or mmpose_files.OFFICIAL_URL):
+            add([archive])
+    else:
+        raise InputError(f"{name!r} cannot be downloaded; choose builtin or mmpose, or use `models add`.")
 
 
 @models.command("list")

@@ -1,44 +1,47 @@
-"""The detector that needs no registration: DETR finds the people, and BlazePose their landmarks."""
+"""The detector that needs no registration: Google's landmark models in the boxes of a person finder."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from smplifyx_cam.detect import downloads
+from smplifyx_cam.detect import PersonFinder, downloads
 from smplifyx_cam.detect.blazepose import BlazePose, Landmarks
-from smplifyx_cam.detect.detr import Detr
+from smplifyx_cam.detect.hands_face import HandsAndFace
 from smplifyx_cam.keypoints.checks import cleaned
-from smplifyx_cam.keypoints.people import People
+from smplifyx_cam.keypoints.people import People, largest_first
 
+MIN_PERSON_PX = 32
+"""Below this a limb is two or three pixels wide, and the landmarks are guesses."""
 _MOST_THREADS = 4
 """The landmark models are too small to gain from more."""
 
 
 class BuiltinDetector:
-    name = "builtin"
-    layout = "blazepose33"
-
-    def __init__(self, device: str = "cpu") -> None:
-        self._threads = min(torch.get_num_threads(), _MOST_THREADS)
-        self._pose = BlazePose(downloads.landmark_model(downloads.POSE), self._threads)
-        self._detr = Detr(downloads.detr_weights(), device)
+    def __init__(self, name: str, finder: PersonFinder, hands_and_face: bool = False) -> None:
+        heavy = downloads.POSE_HEAVY.path if downloads.POSE_HEAVY.installed else None
+        self.name, self._finder = f"{name}+heavy" if heavy else name, finder
+        self.layout = "wholebody133" if hands_and_face else "blazepose33"
+        threads = min(torch.get_num_threads(), _MOST_THREADS)
+        self._pose = BlazePose(downloads.landmark_model(downloads.POSE), heavy, threads)
+        self._hands_and_face = HandsAndFace(threads) if hands_and_face else None
 
     def detect(self, rgb: NDArray[np.uint8]) -> People:
-        boxes = self._detr.person_boxes(rgb)
+        boxes = largest_first(self._finder.person_boxes(rgb))
+        boxes = boxes[boxes[:, 2:].max(-1) >= MIN_PERSON_PX]
         found = [self._pose.in_box(rgb, box) for box in boxes]
-        kept = sorted(_distinct_people(found), key=lambda index: -boxes[index, 2:].prod())
+        kept = sorted(distinct_people(found))
         keypoints = np.array([self._keypoints(rgb, found[index]) for index in kept])
-        return People.of(cleaned(keypoints) if kept else keypoints, self.layout, boxes[kept])
+        return People.of(keypoints, self.layout, boxes[kept])
 
     def _keypoints(self, rgb: NDArray[np.uint8], body: Landmarks) -> NDArray:
-        keypoints = body.keypoints
-        # The model guesses at limbs beyond the picture's edge, at times with a high peak.
+        keypoints = self._hands_and_face.whole_body(rgb, body) if self._hands_and_face else body.keypoints
+        # The models guess at what lies beyond the picture's edge, at times with a high peak.
         size = np.array(rgb.shape[1::-1])
         keypoints[(np.abs(keypoints[:, :2] - (size - 1) / 2) > size / 2).any(-1)] = 0
-        return keypoints
+        return cleaned(keypoints)
 
 
-def _distinct_people(found: list[Landmarks]) -> list[int]:
+def distinct_people(found: list[Landmarks]) -> list[int]:
     """Overlapping boxes can lead to the same person; the surer result stands."""
     kept: list[int] = []
     for index in sorted(range(len(found)), key=lambda index: -found[index].mean_peak):

@@ -57,7 +57,7 @@ class Detr:
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Class logits (batch, 100, 92), and boxes (batch, 100, 4) as centre and size in image fractions."""
         features = self._trunk(images.to(self._dtype))
-        places = _sine_places(*features.shape[2:], self._device)
+        places = _sine_places(features.shape[2], features.shape[3], self._device)
         cells = self._linear("input_projection", features.flatten(2).mT)
         for layer in (f"encoder.layers.{n}" for n in range(_LAYERS)):
             cells = self._attend(f"{layer}.self_attn", cells, places, cells, places)

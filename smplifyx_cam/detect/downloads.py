@@ -14,6 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from smplifyx_cam.errors import InputError
+from smplifyx_cam.io.atomic import atomic_write
 from smplifyx_cam.resources import models_home
 
 
@@ -51,6 +52,10 @@ HAND = PinnedFile(
 FACE = PinnedFile(
     "face_landmark.tflite", 1242398, "1055cb9d4a9ca8b8c688902a3a5194311138ba256bcc94e336d8373a5f30c814"
 )
+POSE_HEAVY = PinnedFile(
+    "pose_landmark_heavy.tflite", 27709200, "59e42d71bcd44cbdbabc419f0ff76686595fd265419566bd4009ef703ea8e1fe"
+)
+"""Only in Google's npm package @mediapipe/holistic, so the user adds it."""
 LANDMARK_MODELS = (POSE, HAND_RECROP, HAND, FACE)
 # The last release that carries its models. The wheel is only unpacked, so one platform's serves all.
 _WHEEL = "mediapipe==0.10.21 --platform manylinux_2_28_x86_64 --python-version 3.11 --implementation cp"
@@ -66,8 +71,17 @@ def landmark_model(file: PinnedFile) -> Path:
     return file.path
 
 
+def install_heavy_pose(content: bytes) -> bool:
+    """Keep `content` if it is that model."""
+    if hashlib.sha256(content).hexdigest() != POSE_HEAVY.sha256:
+        return False
+    with atomic_write(POSE_HEAVY.path) as file:
+        file.write(content)
+    return True
+
+
 def install(files: Sequence[PinnedFile], fetch: Callable[[Path], None], what: str) -> None:
-    """Unless `files` are installed, have `fetch` put them in a folder, check them and move them into place."""
+    """Unless `files` are installed, have `fetch` put them in a folder, check them and move them in."""
     if all(file.installed for file in files):
         return
     with staging_folder() as staging:

@@ -45,6 +45,10 @@ def boxes_around(keypoints: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.where(seen.any(-2), np.concatenate([low, high - low], -1), np.float32(0))
 
 
+def largest_first(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+    return boxes[np.argsort(-boxes[:, 2:].prod(-1), kind="stable")]
+
+
 def corners_to_boxes(corners: NDArray) -> NDArray:
     """(..., 4) left, top, right, bottom to x, y, width, height."""
     return np.concatenate([corners[..., :2], corners[..., 2:] - corners[..., :2]], -1)
