@@ -15,10 +15,10 @@ from smplifyx_cam.detect.crops import Patch, Region
 from smplifyx_cam.detect.lite_model import LiteModel, sigmoid
 from smplifyx_cam.layouts import COCO17, LAYOUTS, mirrored
 
-_NAMES = LAYOUTS["blazepose33"]
+NAMES = LAYOUTS["blazepose33"]
 _HIP_CENTRE, _ABOVE_HEAD = 33, 34
-_MIRRORED = [*mirrored(_NAMES), _HIP_CENTRE, _ABOVE_HEAD]
-_MAIN_POINTS = [_NAMES.index(name) for name in COCO17]
+_MIRRORED = [*mirrored(NAMES), _HIP_CENTRE, _ABOVE_HEAD]
+_MAIN_POINTS = [NAMES.index(name) for name in COCO17]
 
 _FIRST_CROPS = ((0.0, 1.25), (0.0, 1.5), (0.25, 1.9), (0.5, 2.6))
 """Shift down in box heights, and side in the box's longer sides: from a whole person to a portrait."""
@@ -51,7 +51,7 @@ class Landmarks:
     @property
     def keypoints(self) -> NDArray:
         """(33, 3) in the blazepose33 layout."""
-        return np.column_stack([self.points, self.peaks])[: len(_NAMES)]
+        return np.column_stack([self.points, self.peaks])[: len(NAMES)]
 
     @property
     def next_region(self) -> Region:

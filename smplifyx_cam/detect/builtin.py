@@ -5,10 +5,12 @@ import torch
 from numpy.typing import NDArray
 
 from smplifyx_cam.detect import PersonFinder, downloads
-from smplifyx_cam.detect.blazepose import BlazePose, Landmarks
-from smplifyx_cam.detect.hands_face import HandsAndFace
+from smplifyx_cam.detect.blazepose import NAMES, BlazePose, Landmarks
+from smplifyx_cam.detect.face import FaceMesh, with_head_from
+from smplifyx_cam.detect.hands import Hands
 from smplifyx_cam.keypoints.checks import cleaned
 from smplifyx_cam.keypoints.people import People, largest_first
+from smplifyx_cam.layouts import LAYOUTS, take_points
 
 MIN_PERSON_PX = 32
 """Below this a limb is two or three pixels wide, and the landmarks are guesses."""
@@ -23,7 +25,8 @@ class BuiltinDetector:
         self.layout = "wholebody133" if hands_and_face else "blazepose33"
         threads = min(torch.get_num_threads(), _MOST_THREADS)
         self._pose = BlazePose(downloads.landmark_model(downloads.POSE), heavy, threads)
-        self._hands_and_face = HandsAndFace(threads) if hands_and_face else None
+        self._face = FaceMesh(threads)
+        self._hands = Hands(threads) if hands_and_face else None
 
     def detect(self, rgb: NDArray[np.uint8]) -> People:
         boxes = largest_first(self._finder.person_boxes(rgb))
@@ -34,11 +37,25 @@ class BuiltinDetector:
         return People.of(keypoints, self.layout, boxes[kept])
 
     def _keypoints(self, rgb: NDArray[np.uint8], body: Landmarks) -> NDArray:
-        keypoints = self._hands_and_face.whole_body(rgb, body) if self._hands_and_face else body.keypoints
+        face = self._face.find(rgb, body)
+        keypoints = body.keypoints if face is None else with_head_from(face, body.keypoints)
+        if self._hands is not None:
+            keypoints = _whole_body(keypoints, face, *self._hands.find(rgb, body))
         # The models guess at what lies beyond the picture's edge, at times with a high peak.
         size = np.array(rgb.shape[1::-1])
         keypoints[(np.abs(keypoints[:, :2] - (size - 1) / 2) > size / 2).any(-1)] = 0
         return cleaned(keypoints)
+
+
+def _whole_body(body: NDArray, face: NDArray | None, left: NDArray | None, right: NDArray | None) -> NDArray:
+    """(133, 3). A hand that was not found keeps the body model's three knuckles."""
+    names = LAYOUTS["wholebody133"]
+    # BlazePose's foot tip lies next to the big toe, which is the nearest that this layout has.
+    keypoints = take_points(body, [name.replace("foot_tip", "big_toe") for name in NAMES], names)
+    for first, part in (("face0", face), ("left_hand_root", left), ("right_hand_root", right)):
+        if part is not None:
+            keypoints[names.index(first) :][: len(part)] = part
+    return keypoints
 
 
 def distinct_people(found: list[Landmarks]) -> list[int]:
