@@ -7,12 +7,17 @@ from smplifyx_cam.errors import InputError
 
 if TYPE_CHECKING:
     from smplifyx_cam.estimate import GivenCamera, estimate_camera
+    from smplifyx_cam.fits import Fits, load_fits
+    from smplifyx_cam.fitting.single_view import fit_keypoints
     from smplifyx_cam.geometry.camera import Camera
 
-__all__ = ["Camera", "GivenCamera", "InputError", "estimate_camera"]
+__all__ = ["Camera", "Fits", "GivenCamera", "InputError", "estimate_camera", "fit_keypoints", "load_fits"]
 
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
+    "Fits": "fits",
+    "load_fits": "fits",
+    "fit_keypoints": "fitting.single_view",
     "Camera": "geometry.camera",
     "GivenCamera": "estimate",
     "estimate_camera": "estimate",

@@ -2,6 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from smplifyx_cam.body.files import open_body
+from tools.stand_ins import stand_in
+
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -11,3 +14,8 @@ def real_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the evaluation data is absent")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session", params=["open", "smpl", "smplh", "smplx"])
+def any_body(request):
+    return open_body() if request.param == "open" else stand_in(request.param)

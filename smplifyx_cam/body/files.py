@@ -154,7 +154,7 @@ def _check(given: Mapping[str, NDArray], family: Family, name: str) -> None:
             raise InputError(f"{name}: {key!r} has shape {array.shape}, where {family} has {shapes[key]}.")
         if array.dtype.kind not in "iuf" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
             raise InputError(f"{name}: {key!r} holds something other than finite numbers.")
-    if V <= max(*surface_vertex_ids(family).values(), given["f"].max(initial=0)):
+    if max(*surface_vertex_ids(family).values(), given["f"].max(initial=0)) >= V:
         raise InputError(f"{name} has only {V} vertices, too few for its faces or for {family}'s landmarks.")
 
 

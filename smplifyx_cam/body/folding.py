@@ -4,7 +4,7 @@ A landmark is linear in the vertices, so relative to the body's origin it is
 
     sum over joints j of  G_j (shape_table_j [1, shape] + pose_table_j vec(R))
 
-with G_j the joint's world rotation and R all the local ones. The origin is the mid-hip keypoint.
+with G_j the joint's world rotation and R all the local ones. The origin is between the hips.
 
 The rotations are *canonical*: at rest every body then has its arms along x and its legs along -y, whatever
 its own rest pose. The start, the priors and the joint limits are stated in these, and so suit any body.
@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from smplifyx_cam.body.landmarks import PLACEMENTS, Landmark, landmark
+from smplifyx_cam.body.landmarks import PLACEMENTS, Landmark, hip_correction, landmark
 from smplifyx_cam.body.model import BETAS, Body
 from smplifyx_cam.body.skeleton import JOINT
 
@@ -44,10 +44,8 @@ def canonical_frames(body: Body) -> NDArray:
         hip, knee, ankle, shoulder, elbow, wrist = (
             JOINT[f"{side}_{part}"] for part in ("hip", "knee", "ankle", "shoulder", "elbow", "wrist")
         )
-        marked_hip = landmark(body, f"{side}_hip")
-        assert marked_hip is not None
-        # The knee goes below the marked hip, which need not be below the joint.
-        sideways, thigh = marked_hip.offsets[0][0, 0], rest[knee] - rest[hip]
+        # The knee goes below the hip of ordinary proportions, which need not be below this body's joint.
+        sideways, thigh = hip_correction(body, side)[0], rest[knee] - rest[hip]
         for joint, bone, target in (
             (hip, thigh, (sideways, -np.sqrt(thigh @ thigh - sideways**2), 0)),
             (knee, rest[ankle] - rest[knee], (0, -1, 0)),
@@ -96,7 +94,7 @@ def fold(body: Body, names: Sequence[str], joints: Sequence[int], expression: bo
     before, after = canonical_to_local(body)
     relaxed = Rotation.from_rotvec(body.relaxed_pose).as_matrix()
     # carry[slot, j] takes a vector in joint j's rest axes to the canonical axes of the free joint that holds it.
-    carry = np.zeros((len(joints), count, 3, 3))
+    carry: NDArray = np.zeros((len(joints), count, 3, 3))
     for joint, parent in enumerate(body.parents):
         if joint in joints:
             carry[joints.index(joint), joint] = after[joint]
@@ -104,20 +102,21 @@ def fold(body: Body, names: Sequence[str], joints: Sequence[int], expression: bo
             carry[:, joint] = carry[:, parent] @ relaxed[joint]
     carry = carry.transpose(0, 2, 1, 3).reshape(3 * len(joints), 3 * count)
     # smplx's pose feature is `features @ vec(canonical rotations) + constant`.
-    features, constant = np.zeros((count, 9, len(joints), 9)), relaxed - np.eye(3)
+    features: NDArray = np.zeros((count, 9, len(joints), 9))
+    constant = relaxed - np.eye(3)
     for slot, joint in enumerate(joints):
         features[joint, :, slot], constant[joint] = np.kron(before[joint], after[joint].T), -np.eye(3)
     features = features[1:].reshape(9 * (count - 1), -1)
 
     shapes, poses = [], []
-    for name in ("mid_hip", *names):
+    for name in ("origin", *names):
         point = landmark(body, name)
         if point is None:
             raise KeyError(f"The {body.name} body has no landmark {name!r}.")
         shape, pose = (carry @ table.reshape(3 * count, -1) for table in _rest_tables(body, point))
         shape[:, 0] += pose @ constant[1:].ravel()
         shapes.append(shape.reshape(len(joints), 3, -1)[..., : None if expression else 1 + SHAPE])
-        poses.append((pose @ features if pose.any() else np.zeros((len(pose), 9 * len(joints)))))
+        poses.append(pose @ features if pose.any() else np.zeros((len(pose), 9 * len(joints))))
     pose_table = np.stack(poses[1:]).reshape(len(names), len(joints), 3, -1)
     return Tables(
         shape=np.stack(shapes[1:]) - shapes[0],

@@ -82,7 +82,7 @@ class Posed:
     turned: Tensor
     """(K, C, 3, B): each such joint's share of the landmark."""
     points: Tensor
-    """(K, 3, B), from the mid-hip."""
+    """(K, 3, B), from the origin."""
 
     def jacobian(self, covectors: Tensor, chart: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Derivatives of `covectors[r, k] . points[k]`, for covectors (R, K, 3, B).

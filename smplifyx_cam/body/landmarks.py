@@ -11,20 +11,37 @@ from smplifyx_cam.body.files import surface_vertex_ids
 from smplifyx_cam.body.model import Body
 from smplifyx_cam.body.skeleton import JOINT, SURFACE_POINTS
 
-# Detectors and annotators disagree on where a hip or a shoulder is. Each of these moves a left and right pair
-# by one standard deviation of that disagreement, so that the body's shape need not absorb it.
-# Name: (point, the joint that carries the offset, metres for the left side).
-PLACEMENTS = {
-    "hip_width": ("hip", "pelvis", (0.018, 0, 0)),
-    "hip_height": ("hip", "pelvis", (0, 0.025, 0)),
-    "hip_forward": ("hip", "pelvis", (0, 0, 0.012)),
-    "shoulder_width": ("shoulder", "{side}_collar", (0.015, 0, 0)),
-    "shoulder_height": ("shoulder", "{side}_collar", (0, 0.018, 0)),
-    "knee_height": ("knee", "{side}_hip", (0, 0.018, 0)),
+# Offsets are in metres, for the left side, by the joint that carries them.
+Offsets = dict[str, dict[str, tuple[float, float, float]]]
+
+# People mark keypoints a little away from the joints. These follow the COCO regressor of the `anny` package.
+_MARKS: Offsets = {
+    "shoulder": {"collar": (-0.020, 0.021, -0.003), "shoulder": (0.003, 0.007, 0.001)},
+    "elbow": {"shoulder": (-0.013, 0, 0.006)},
+    "wrist": {"elbow": (-0.003, -0.004, 0.004)},
+    "hip": {"pelvis": (-0.010, -0.004, -0.009), "hip": (-0.001, -0.017, 0.027)},
+    "knee": {"hip": (0.003, -0.003, 0.006), "knee": (0.001, -0.023, -0.006)},
+    "ankle": {"knee": (0.002, 0.017, 0.001)},
 }
-# SMPL's hip joints are lower and closer together than the hips that people mark. These are the marked hips'
-# half width and drop below the shoulders, as shares of the drop from shoulder to ankle.
-HIP_HALF_WIDTH, HIP_DROP = 0.0875, 0.362
+# Detectors and annotators disagree on those marks. Each placement moves left and right together by one standard
+# deviation of that disagreement, and is fitted per person, so that the body's shape need not absorb it.
+PLACEMENTS: dict[str, Offsets] = {
+    "towards_joints": {
+        point: {carrier: (-x / 2, -y / 2, -z / 2) for carrier, (x, y, z) in offsets.items()}
+        for point, offsets in _MARKS.items()
+    },
+    "hip_width": {"hip": {"pelvis": (0.016, 0, 0)}},
+    "hip_height": {"hip": {"pelvis": (0, 0.022, 0)}},
+    "hip_forward": {"hip": {"pelvis": (0, 0, 0.010)}},
+    "shoulder_width": {"shoulder": {"collar": (0.013, 0, 0)}},
+    "shoulder_height": {"shoulder": {"collar": (0, 0.012, 0)}},
+    "elbow_reach": {"elbow": {"shoulder": (0.012, 0, 0)}, "wrist": {"shoulder": (0.006, 0, 0)}},
+    "wrist_reach": {"wrist": {"elbow": (0.012, 0, 0)}},
+    "knee_height": {"knee": {"hip": (0, 0.012, 0)}},
+}
+# SMPL's hip joints are lower and closer together than a person's. The marks are measured from hips with this
+# half width and this drop below the shoulders, as shares of the drop from shoulder to ankle.
+_HIP_HALF_WIDTH, _HIP_DROP = 0.0875, 0.362
 
 _MIDPOINTS = {
     "neck": ("left_shoulder", "right_shoulder"),
@@ -54,6 +71,10 @@ def landmark(body: Body, name: str) -> Landmark | None:
         return Landmark(joints={body.joint_names.index(name.removeprefix("joint:")): 1.0})
     if name.startswith("vertex:"):
         return Landmark(vertices={int(name.removeprefix("vertex:")): 1.0})
+    if name == "origin":  # the mid-hip, less whatever moves with the thighs
+        hips = landmark(body, "mid_hip")
+        assert hips is not None
+        return Landmark(hips.joints, offsets={0: hips.offsets[0]})
     if name in _MIDPOINTS:
         a, b = (landmark(body, end) for end in _MIDPOINTS[name])
         return a.midpoint(b) if a and b else None
@@ -71,23 +92,28 @@ def landmark(body: Body, name: str) -> Landmark | None:
     return Landmark(joints={body.joint_names.index(joint): 1.0}, offsets=_offsets(body, name))
 
 
+def hip_correction(body: Body, side: str) -> NDArray:
+    """(3,): from this body's hip joint to a hip of ordinary proportions."""
+    rest = body.joint_basis[..., 0]
+    hip, shoulder, ankle = (
+        (rest[JOINT[f"left_{part}"]] + rest[JOINT[f"right_{part}"]]) / 2
+        for part in ("hip", "shoulder", "ankle")
+    )
+    drop = shoulder[1] - ankle[1]
+    half_width = _HIP_HALF_WIDTH * drop * (1 if side == "left" else -1)
+    return (hip[0] + half_width, shoulder[1] - _HIP_DROP * drop, hip[2]) - rest[JOINT[f"{side}_hip"]]
+
+
 def _offsets(body: Body, name: str) -> dict[int, NDArray]:
     side, _, point = name.partition("_")
-    mirror = np.array([1 if side == "left" else -1, 1, 1])
     offsets: dict[int, NDArray] = {}
-    for column, (moved, carrier, shift_m) in enumerate(PLACEMENTS.values(), 1):
-        if moved == point:
-            offset = offsets.setdefault(JOINT[carrier.format(side=side)], np.zeros((3, 1 + len(PLACEMENTS))))
-            offset[:, column] = mirror * shift_m
+    for column, moves in enumerate([_MARKS, *PLACEMENTS.values()]):
+        for carrier, (x, y, z) in moves.get(point, {}).items():
+            joint = JOINT.get(f"{side}_{carrier}", 0)
+            offsets.setdefault(joint, np.zeros((3, 1 + len(PLACEMENTS))))
+            offsets[joint][:, column] = (x if side == "left" else -x, y, z)
     if point == "hip":
-        rest = body.joint_basis[..., 0]
-        hip, shoulder, ankle = (
-            (rest[JOINT[f"left_{part}"]] + rest[JOINT[f"right_{part}"]]) / 2
-            for part in ("hip", "shoulder", "ankle")
-        )
-        drop = shoulder[1] - ankle[1]
-        marked = (hip[0] + mirror[0] * HIP_HALF_WIDTH * drop, shoulder[1] - HIP_DROP * drop, hip[2])
-        offsets[0][:, 0] = marked - rest[JOINT[name]]
+        offsets[0][:, 0] += hip_correction(body, side)
     return offsets
 
 

@@ -1,0 +1,206 @@
+"""`fit_keypoints`: a body for each set of keypoints, under its own camera."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from smplifyx_cam.body.kinematics import rig_for
+from smplifyx_cam.body.model import BETAS, Body
+from smplifyx_cam.devices import choose_device
+from smplifyx_cam.errors import InputError
+from smplifyx_cam.fits import Fits, Status
+from smplifyx_cam.fitting.config import FitConfig, MeshConfig, load_config, part_of
+from smplifyx_cam.fitting.observations import Sighting
+from smplifyx_cam.fitting.quality import evidence, expected_error_m, quality_of
+from smplifyx_cam.fitting.reference import MESHES_AT_ONCE, run_adam
+from smplifyx_cam.fitting.rows import blank_fits, body_rows, observed_joints, points_on, to_world
+from smplifyx_cam.fitting.stages import Solution, reprojection, run_stages
+from smplifyx_cam.geometry import batch_last as bl
+from smplifyx_cam.geometry.camera import Camera
+from smplifyx_cam.keypoints.checks import as_keypoints
+from smplifyx_cam.keypoints.people import boxes_around
+from smplifyx_cam.layouts import COCO17, point_names, take_points
+from smplifyx_cam.model_store import load_body
+from smplifyx_cam.start.given import GivenStarts, recentred
+from smplifyx_cam.start.guess import KnownShape, guess, prior_from
+
+MIN_KEYPOINTS = 4
+_MIN_BOX_PX = 2.0
+# On a CPU a chunk's tensors should stay in the cache; a GPU wants as many people as it can hold.
+_CHUNK = {"cpu": 384, "cuda": 65_536}
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """Checked inputs, a row per person."""
+
+    keypoints: NDArray
+    camera: Camera
+    camera_sigma_deg: NDArray
+    known: KnownShape = KnownShape()  # noqa: RUF009
+    starts: GivenStarts | None = None
+
+    def __getitem__(self, rows: NDArray) -> Subjects:
+        starts = None if self.starts is None else self.starts[rows]
+        return Subjects(
+            self.keypoints[rows], self.camera[rows], self.camera_sigma_deg[rows], self.known[rows], starts
+        )
+
+    def sighting(self, layout: str, device: torch.device) -> Sighting:
+        gravity_sigma = np.radians(np.sqrt(np.square(self.camera_sigma_deg[:, :2]).mean(1)))
+        return Sighting(self.keypoints, point_names(layout), self.camera, gravity_sigma, device)
+
+
+def keypoint_status(keypoints: NDArray, layout: str) -> NDArray:
+    """For cleaned keypoints (..., K, 3): "ok" where there is enough to fit, or else the reason."""
+    main = take_points(keypoints, point_names(layout), COCO17)
+    seen = (main[..., 2] > 0).sum(-1)
+    problems = {
+        Status.NO_KEYPOINTS: seen == 0,
+        Status.TOO_FEW_KEYPOINTS: seen < MIN_KEYPOINTS,
+        Status.COINCIDENT_KEYPOINTS: boxes_around(main)[..., 2:].max(-1) < _MIN_BOX_PX,
+    }
+    return np.select(list(problems.values()), [status.value for status in problems], Status.OK.value)
+
+
+def chunks(rows: NDArray, size: int) -> list[NDArray]:
+    return np.array_split(rows, -(-len(rows) // size)) if len(rows) else []
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """One body, config and device, for any number of batches."""
+
+    body: Body
+    config: FitConfig
+    device: torch.device
+
+    @classmethod
+    def load(
+        cls,
+        body: Body | str | Path | None = None,
+        config: FitConfig | str | Path = "default",
+        device: str | torch.device | None = None,
+    ) -> Fitter:
+        return cls(load_body(body), load_config(config), choose_device(device))
+
+    @property
+    def chunk(self) -> int:
+        return MESHES_AT_ONCE if isinstance(self.config, MeshConfig) else _CHUNK.get(self.device.type, 4096)
+
+    def fit(self, subjects: Subjects, layout: str) -> Fits:
+        status = keypoint_status(subjects.keypoints, layout)
+        fits = blank_fits(self.body, layout, subjects.keypoints, subjects.camera, status).with_arrays(
+            camera_sigma_deg=subjects.camera_sigma_deg.astype(np.float32),
+            scale_source=np.full(len(status), subjects.known.source),
+        )
+        if subjects.starts is not None:
+            fits = fits.with_arrays(start_source=subjects.starts.source)
+        for rows in chunks(np.flatnonzero(fits.ok), self.chunk):
+            solved, arrays = self.fit_chunk(subjects[rows], layout)
+            fits.status[rows[~solved]] = Status.NO_SOLUTION.value
+            for key in arrays.keys() & fits.keys():
+                fits[key][rows[solved]] = arrays[key] if solved.all() else arrays[key][solved]
+        return fits
+
+    @torch.no_grad()
+    def fit_chunk(self, subjects: Subjects, layout: str) -> tuple[NDArray, dict[str, NDArray]]:
+        """Who was solved, and everybody's arrays."""
+        body, config = self.body, self.config
+        names = tuple(name for name in points_on(body, layout) if part_of(name) in config.keypoints.sigma_m)
+        if not names:
+            raise InputError(f"The config's keypoints.sigma_m lists none of the points of {layout}.")
+        sighting = subjects.sighting(layout, self.device)
+        observed, rig = sighting.observed(names), rig_for(body, names, self.device)
+        start, disagreement = guess(sighting.view)
+        start_betas = None
+        if subjects.starts is not None:
+            rotations = bl.first_to_last(sighting.tensor(subjects.starts.rotations))
+            rotations[0] = bl.compose(bl.transpose(sighting.R_cam_view), rotations[0])
+            start, start_betas = recentred(start, rotations), sighting.tensor(subjects.starts.betas.T)
+        prior = prior_from(start, sighting.view, body, subjects.known, start_betas)
+        if isinstance(config, MeshConfig):
+            solution = Solution.at(prior, run_adam(config, body, sighting, observed, prior))
+        else:
+            solution = run_stages(config, rig, observed, prior)
+
+        data = reprojection(rig, observed, observed.sigma_px(config.keypoints, -prior.mean.origin[2]))
+        signs = evidence(data, observed, sighting.view, start, disagreement, solution)
+        world = to_world(
+            solution.bodies, sighting.view.R_world_view, sighting.tensor(subjects.camera.position.T)
+        )
+        error_m = expected_error_m(signs).cpu().numpy()
+        arrays = body_rows(body, layout, world) | {
+            "observed": observed_joints(body, names, (observed.confidence > 0).T.cpu().numpy()),
+            "expected_error_m": error_m,
+            "quality": quality_of(error_m),
+            "evidence": signs.T.cpu().numpy(),
+        }
+        in_front = (solution.bodies.origin[2] < 0).cpu().numpy()
+        return in_front & np.isfinite(error_m) & np.isfinite(arrays["joints"]).all((1, 2)), arrays
+
+
+def _as_numpy(values: ArrayLike | Tensor) -> ArrayLike:
+    return values.detach().float().cpu().numpy() if isinstance(values, Tensor) else values
+
+
+def _per_person(name: str, values: ArrayLike | Tensor, shape: tuple[int, ...]) -> NDArray:
+    array = np.asarray(_as_numpy(values), float)
+    if array.shape not in (shape, shape[1:], (1, *shape[1:])) or not np.isfinite(array).all():
+        raise InputError(f"{name} must be finite numbers of shape {shape[1:]} or {shape}; got {array.shape}.")
+    return np.broadcast_to(array, shape)
+
+
+def known_shape(count: int, betas: ArrayLike | Tensor | None, height_m: ArrayLike | None) -> KnownShape:
+    if betas is not None and height_m is not None:
+        raise InputError("Give the betas or the height, not both: the betas already fix the height.")
+    if betas is not None:
+        return KnownShape(betas=_per_person("betas", betas, (count, BETAS)))
+    if height_m is None:
+        return KnownShape()
+    heights = _per_person("The height", height_m, (count,))
+    if (odd := heights[(heights < 0.5) | (heights > 2.6)]).size:
+        raise InputError(f"A height of {odd[0]:g} is no person's: give it in metres, such as 1.78.")
+    return KnownShape(height_m=heights)
+
+
+def fit_keypoints(
+    keypoints: ArrayLike | Tensor,
+    camera: Camera,
+    layout: str = "coco17",
+    *,
+    body: Body | str | Path | None = None,
+    config: FitConfig | str | Path = "default",
+    device: str | torch.device | None = None,
+    camera_sigma_deg: ArrayLike = (0.0, 0.0, 0.0),
+    betas: ArrayLike | Tensor | None = None,
+    height_m: ArrayLike | None = None,
+) -> Fits:
+    """Fit a body to each person's keypoints (N, K, 3): x, y in pixels and a confidence, 0 or NaN if unseen.
+
+    `camera` is one camera or one per person, and `camera_sigma_deg` how far its pitch, roll and field of view
+    may be off. `betas` or `height_m`, one or per person, is held fixed. People do not affect one another;
+    one who cannot be fitted gets a `status` that says why.
+    """
+    points = as_keypoints(_as_numpy(keypoints), layout)
+    if points.ndim > 3:
+        raise InputError(f"Keypoints must be (people, points, 3); got {points.shape}.")
+    points = points.reshape(-1, *points.shape[-2:])
+    count = len(points)
+    if camera.shape not in ((), (1,), (count,)):
+        raise InputError(
+            f"There are {count} people but cameras of shape {camera.shape}; give one, or one each."
+        )
+    subjects = Subjects(
+        points,
+        camera.broadcast_to((count,)),
+        _per_person("camera_sigma_deg", camera_sigma_deg, (count, 3)),
+        known_shape(count, betas, height_m),
+    )
+    return Fitter.load(body, config, device).fit(subjects, layout)

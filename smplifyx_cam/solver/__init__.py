@@ -1,0 +1,1 @@
+"""The optimiser. It knows tensors, and nothing of files."""

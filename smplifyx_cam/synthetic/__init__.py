@@ -1,0 +1,1 @@
+"""People with known truth, for training and for measuring."""

@@ -1,0 +1,1 @@
+"""Train the start network: `python -m tools.start --help`."""
