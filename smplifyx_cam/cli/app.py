@@ -6,9 +6,8 @@ import typer
 
 from smplifyx_cam.cli.detect import detect
 from smplifyx_cam.cli.models import models
+from smplifyx_cam.cli.options import EXIT_REFUSED
 from smplifyx_cam.errors import InputError
-
-EXIT_NONE, EXIT_REFUSED, EXIT_SOME = 1, 2, 3
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

@@ -24,7 +24,7 @@ def detect(
     from rich.console import Console
     from rich.progress import track
 
-    from smplifyx_cam.cli.app import EXIT_NONE, EXIT_SOME
+    from smplifyx_cam.cli.options import EXIT_NONE, EXIT_SOME
     from smplifyx_cam.detect import load_detector
     from smplifyx_cam.devices import choose_device
     from smplifyx_cam.errors import InputError

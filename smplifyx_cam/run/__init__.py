@@ -1,0 +1,1 @@
+"""A run of a fitting command: its output folder, its chunks, and its record."""
