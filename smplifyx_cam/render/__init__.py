@@ -1,0 +1,1 @@
+"""Pictures, drawn with no display and no GL."""
