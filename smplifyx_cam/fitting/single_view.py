@@ -80,6 +80,8 @@ class Fitter:
     body: Body
     config: FitConfig
     device: torch.device
+    collisions: bool = False
+    prior: str | Path | None = None
 
     @classmethod
     def load(
@@ -87,8 +89,10 @@ class Fitter:
         body: Body | str | Path | None = None,
         config: FitConfig | str | Path = "default",
         device: str | torch.device | None = None,
+        collisions: bool = False,
+        prior: str | Path | None = None,
     ) -> Fitter:
-        return cls(load_body(body), load_config(config), choose_device(device))
+        return cls(load_body(body), load_config(config), choose_device(device), collisions, prior)
 
     @property
     def chunk(self) -> int:
@@ -181,6 +185,8 @@ def fit_keypoints(
     camera_sigma_deg: ArrayLike = (0.0, 0.0, 0.0),
     betas: ArrayLike | Tensor | None = None,
     height_m: ArrayLike | None = None,
+    collisions: bool = False,
+    prior: str | Path | None = None,
 ) -> Fits:
     """Fit a body to each person's keypoints (N, K, 3): x, y in pixels and a confidence, 0 or NaN if unseen.
 
@@ -203,4 +209,4 @@ def fit_keypoints(
         _per_person("camera_sigma_deg", camera_sigma_deg, (count, 3)),
         known_shape(count, betas, height_m),
     )
-    return Fitter.load(body, config, device).fit(subjects, layout)
+    return Fitter.load(body, config, device, collisions, prior).fit(subjects, layout)
