@@ -10,11 +10,22 @@ if TYPE_CHECKING:
     from smplifyx_cam.fits import Fits, load_fits
     from smplifyx_cam.fitting.single_view import fit_keypoints
     from smplifyx_cam.geometry.camera import Camera
+    from smplifyx_cam.photos.job import fit_images
 
-__all__ = ["Camera", "Fits", "GivenCamera", "InputError", "estimate_camera", "fit_keypoints", "load_fits"]
+__all__ = [
+    "Camera",
+    "Fits",
+    "GivenCamera",
+    "InputError",
+    "estimate_camera",
+    "fit_images",
+    "fit_keypoints",
+    "load_fits",
+]
 
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
+    "fit_images": "photos.job",
     "Fits": "fits",
     "load_fits": "fits",
     "fit_keypoints": "fitting.single_view",

@@ -4,9 +4,14 @@ import sys
 
 import typer
 
+from smplifyx_cam.cli.camera import camera
 from smplifyx_cam.cli.detect import detect
+from smplifyx_cam.cli.fit import fit
+from smplifyx_cam.cli.jobs import merge
+from smplifyx_cam.cli.label_coco import eft_init, label_coco
 from smplifyx_cam.cli.models import models
 from smplifyx_cam.cli.options import EXIT_REFUSED
+from smplifyx_cam.cli.train_camcalib import train_camcalib
 from smplifyx_cam.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -17,7 +22,13 @@ def _describe() -> None:
     """Fit SMPL-family bodies to photos, upright in the world, under the photo's own camera."""
 
 
+app.command()(fit)
+app.command()(label_coco)
+app.command()(eft_init)
+app.command()(merge)
 app.command()(detect)
+app.command()(camera)
+app.command()(train_camcalib)
 app.add_typer(models, name="models")
 
 

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from smplifyx_cam.run import MAX_MESHES as MAX_MESHES
+from smplifyx_cam.run import MAX_PICTURES as MAX_PICTURES
+
 if TYPE_CHECKING:
     from smplifyx_cam.run.record import Record
 
 EXIT_NONE, EXIT_REFUSED, EXIT_SOME = 1, 2, 3
-MAX_PICTURES, MAX_MESHES = 200, 200
 
 
 def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
@@ -44,6 +46,12 @@ Workers = Annotated[int | None, _option("Long runs", "Processes. By default one 
 Shard = Annotated[str | None, _option("Long runs", "Do only part I of N, as I/N; then `merge`.", "--shard")]
 Scheduler = Annotated[
     str | None, _option("Long runs", "Run on the Dask cluster at this address.", "--scheduler")
+]
+
+
+Collisions = Annotated[
+    bool,
+    _option("Fitting", "Move limbs that pass through the body out of it.", "--collisions/--no-collisions"),
 ]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from pathlib import Path
 
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.fits import Fits
-from smplifyx_cam.run.chunks import ChunkResult, ChunkStore, gather
+from smplifyx_cam.run import MAX_MESHES, MAX_PICTURES
+from smplifyx_cam.run.chunks import ChunkResult, ChunkStore, gather, joined
 from smplifyx_cam.run.folder import RunFolder, locked
 from smplifyx_cam.run.progress import progress_bar
 from smplifyx_cam.run.record import Record
@@ -33,8 +35,8 @@ class Job:
 class Destination:
     out: Path
     overwrite: bool = False
-    max_pictures: int = 0
-    max_meshes: int = 0
+    max_pictures: int = MAX_PICTURES
+    max_meshes: int = MAX_MESHES
 
 
 def _chunks_of(shard: str | None, count: int) -> range:
@@ -63,6 +65,18 @@ def run_job(
                 store.save(index, result)
                 advance(job.sizes[index])
         return None if shard else finish([store], to)
+
+
+def run_in_memory(job: Job) -> Fits:
+    parts = []
+    for index in range(len(job.sizes)):
+        result = job.task(index)()
+        parts.append(dict(result.fits.arrays))
+        for failure in result.record.failures:
+            warnings.warn(f"{failure['input']}: {failure['reason']}", stacklevel=3)
+    fits = joined(parts)
+    fits.body(job.body)
+    return fits
 
 
 def finish(stores: Sequence[ChunkStore], to: Destination) -> tuple[Fits, Record]:

@@ -18,9 +18,9 @@ T = TypeVar("T")
 _MOST_BY_DEFAULT = {"cpu": 16, "cuda": 4}
 
 
-def default_workers(device_type: str) -> int:
+def default_workers(device: str) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_BY_DEFAULT.get(device_type, 1))
+    return min(cores, _MOST_BY_DEFAULT.get(device.partition(":")[0], 1))
 
 
 def _start_worker() -> None:

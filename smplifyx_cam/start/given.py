@@ -40,6 +40,16 @@ class GivenStarts:
     def __getitem__(self, rows: NDArray | slice) -> GivenStarts:
         return GivenStarts(self.rotations[rows], self.betas[rows], self.source[rows])
 
+    def in_view(self, R_cam_view: Tensor) -> tuple[Tensor, Tensor]:
+        """The rotations (22, 3, 3, B) with the root in the view's axes, and the betas (10, B)."""
+        rotations, betas = (bl.first_to_last(R_cam_view.new_tensor(a)) for a in (self.rotations, self.betas))
+        rotations[0] = bl.compose(bl.transpose(R_cam_view), rotations[0])
+        return rotations, betas
+
+    def starts(self, *_: object) -> GivenStarts:
+        """These are ready for any camera."""
+        return self
+
 
 def recentred(start: Start, rotations_view: Tensor) -> Start:
     """Centre the prior on the given rotations (22, 3, 3, B), except for people whose are NaN.

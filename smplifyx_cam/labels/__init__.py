@@ -1,0 +1,1 @@
+"""Training labels for a data set in COCO's layout."""

@@ -1,0 +1,160 @@
+"""`label-coco` and `eft-init`: a row for every annotation of a file in COCO's layout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smplifyx_cam.errors import InputError
+from smplifyx_cam.estimate import GivenCamera
+from smplifyx_cam.fits import load_fits
+from smplifyx_cam.fitting.rebuild import bodies_of
+from smplifyx_cam.geometry import batch_last as bl
+from smplifyx_cam.io.cameras import KnownCameras, read_cameras
+from smplifyx_cam.keypoints.coco import CocoAnnotations, read_coco
+from smplifyx_cam.keypoints.people import People
+from smplifyx_cam.labels.eft import EftFits, read_eft
+from smplifyx_cam.photos.batch import Batch, Picture, PictureProblem
+from smplifyx_cam.photos.job import refuse_impossible_lens
+from smplifyx_cam.photos.settings import PhotoSettings, digest
+from smplifyx_cam.run.chunks import ORDER_KEY, ChunkResult
+from smplifyx_cam.run.job import Job
+from smplifyx_cam.run.record import Record
+from smplifyx_cam.start.given import GivenStarts
+
+_IMAGES_TO_DECODE, _IMAGES_WITHOUT_PIXELS = 48, 768
+_IMAGES_TO_LOOK_FOR = 200
+PRIOR_CAMERA_NOTE = (
+    "Without --images or --cameras, each camera comes from the prior and from the people alone:"
+    " expect pitch, roll and focal length to be rough."
+)
+
+
+@dataclass(frozen=True)
+class _CocoChunk:
+    batch: Batch
+    rows: NDArray
+    keypoints: NDArray
+    reasons: NDArray
+    """Why a row is not to be fitted, or ""."""
+
+    def __call__(self) -> ChunkResult:
+        result = self.batch()
+        status = np.where(self.reasons == "", result.fits.status, self.reasons)
+        fits = result.fits.with_arrays(status=status, keypoints2d=self.keypoints, **{ORDER_KEY: self.rows})
+        return ChunkResult(fits, result.record)
+
+
+def _starts_from_fits(path: Path, coco: CocoAnnotations, settings: PhotoSettings) -> GivenStarts:
+    """From the result of an earlier run, such as `eft-init`'s."""
+    fits = load_fits(path)
+    fits.body(settings.fitter().body)
+    fits = fits[fits.ok & (fits.start_source != "network")]
+    _, rows, theirs = np.intersect1d(coco.ids, fits.person_id, return_indices=True)
+    if not len(rows):
+        raise InputError(f"No start in {path} belongs to any of the annotations.")
+    fits, starts = fits[theirs], GivenStarts.none(len(coco))
+    rotations = bl.last_to_first(bodies_of(fits).rotations).numpy()
+    rotations[:, 0] = fits.R @ rotations[:, 0]
+    starts.rotations[rows], starts.source[rows] = rotations, fits.start_source
+    if fits.body_model == "smpl":
+        starts.betas[rows] = fits.betas
+    return starts
+
+
+def _names_on_disk(folder: Path, names: NDArray) -> NDArray:
+    """COCO 2014's annotations serve for 2017's files, whose names lack the prefix."""
+    for spelling in (
+        names,
+        np.array([name.rpartition("_")[2] if "COCO_" in name else name for name in names]),
+    ):
+        if any((folder / name).is_file() for name in spelling[:: 1 + len(names) // _IMAGES_TO_LOOK_FOR]):
+            return spelling
+    raise InputError(f"None of the annotated images is in {folder}; it should hold {names[0] or 'them'}.")
+
+
+def _picture(name: str, people: People, size: NDArray, cameras: KnownCameras | None) -> Picture:
+    known_size = (int(size[0]), int(size[1])) if size.min() > 0 else None
+    try:
+        camera = cameras.get(name, *known_size) if cameras and known_size else None
+    except InputError as error:
+        return Picture(name, people, known_size, problem=PictureProblem("no_camera", error))
+    return Picture(name, people, known_size, camera)
+
+
+def coco_job(
+    annotations: Path,
+    settings: PhotoSettings,
+    images: Path | None = None,
+    eft: Path | None = None,
+    cameras_file: Path | None = None,
+    layout: str | None = None,
+) -> Job:
+    if cameras_file and settings.camera != GivenCamera():
+        raise InputError("Give --cameras or the other camera options, not both.")
+    record = Record("label-coco" if settings.refine else "eft-init", settings.described())
+    coco = read_coco(annotations, layout)
+    if not len(coco):
+        raise InputError(f"{annotations} holds no annotations of people.")
+    order = np.argsort(coco.image_rows, kind="stable")
+    used, firsts = np.unique(coco.image_rows[order], return_index=True)
+    firsts, names, sizes = (
+        np.append(firsts, len(order)),
+        coco.images.file_names[used],
+        coco.images.sizes[used],
+    )
+    root = images and images.absolute()
+    if root:
+        names = _names_on_disk(root, names)
+    refuse_impossible_lens(settings.camera, {(w, h) for w, h in sizes.tolist() if min(w, h) > 0})
+
+    cameras = cameras_file and read_cameras(cameras_file)
+    if not (root or cameras or settings.camera.pitch_deg is not None):
+        record.notes.append(PRIOR_CAMERA_NOTE)
+    starts: EftFits | GivenStarts | None = None
+    if eft and (eft.is_dir() or eft.suffix == ".npz"):
+        starts = _starts_from_fits(eft, coco, settings)
+    elif eft:
+        starts, problems = read_eft(eft, coco)
+        for problem in problems:
+            record.fail(eft, problem)
+    reasons = np.where(coco.iscrowd, "crowd", "").astype("U24")
+    for row, problem in coco.problems.items():
+        reasons[row] = "broken_annotation"
+        record.fail(annotations, problem)
+    record.used |= {"keypoints": str(annotations.absolute()), "device": str(settings.fitter().device)}
+    record.counts["pictures"] = len(used)
+    step = _IMAGES_TO_DECODE if root and not cameras else _IMAGES_WITHOUT_PIXELS
+
+    def task(index: int) -> _CocoChunk:
+        pictures, last = [], min((index + 1) * step, len(used))
+        for image in range(index * step, last):
+            rows = order[firsts[image] : firsts[image + 1]]
+            keypoints = coco.keypoints[rows] * (reasons[rows] == "")[:, None, None]
+            people = People(keypoints, coco.layout, coco.boxes[rows], coco.ids[rows])
+            pictures.append(_picture(str(names[image]), people, sizes[image], cameras))
+        rows = order[firsts[index * step] : firsts[last]]
+        batch = Batch(settings, root, pictures, coco.layout, None if starts is None else starts[rows])
+        return _CocoChunk(batch, rows, coco.keypoints[rows], reasons[rows])
+
+    known = [
+        _picture(str(n), People.of(np.zeros(0), coco.layout), s, cameras).camera
+        for n, s in zip(names, sizes, strict=True)
+        if cameras
+    ]
+    if cameras and None in known:
+        if not any(known):
+            raise InputError(
+                f"{cameras_file} has a camera for none of the annotated images, such as {names[0]}."
+            )
+        record.notes.append(
+            f"{known.count(None)} images are not in {cameras_file}; their cameras are estimated."
+        )
+    inputs = digest(
+        str(root), coco.keypoints, coco.boxes, coco.ids, coco.image_rows, reasons, names, sizes, known, starts
+    )
+    chunk_sizes = [min(step, len(used) - first) for first in range(0, len(used), step)]
+    return Job(record, inputs, settings.body, chunk_sizes, task)

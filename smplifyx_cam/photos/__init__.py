@@ -1,0 +1,1 @@
+"""From photos to fits: read, detect, estimate the camera, fit."""
