@@ -24,6 +24,7 @@ from smplifyx_cam.body.files import (
 from smplifyx_cam.body.model import Body
 from smplifyx_cam.detect import BUILTIN, downloads, mmpose_files
 from smplifyx_cam.errors import InputError
+from smplifyx_cam.io.camcalib_files import camcalib_path, install_camcalib
 from smplifyx_cam.resources import models_home
 
 MAX_FILE_BYTES = 4 * 2**30
@@ -81,14 +82,27 @@ def _installed_detectors() -> list[Installed]:
     return found + [model for model in further if model.path.is_file()]
 
 
+def _install_camcalib(content: bytes, name: str) -> Installed | None:
+    return _installed_cameras()[0] if install_camcalib(content, name) else None
+
+
+def _installed_cameras() -> list[Installed]:
+    return [Installed("camera", "camcalib", camcalib_path())] if camcalib_path().is_file() else []
+
+
 # For each suffix, who may recognise such a file; and for each part, what is there, the one in use first.
 _INSTALLERS: dict[str, tuple[Installer, ...]] = {
     ".npz": (_install_body,),
     ".pkl": (_install_body,),
+    **dict.fromkeys((".ckpt", ".pt", ".pth"), (_install_camcalib,)),
     ".onnx": (_install_detector,),
     ".tflite": (_install_detector,),
 }
-_FINDERS: tuple[Callable[[], list[Installed]], ...] = (_installed_bodies, _installed_detectors)
+_FINDERS: tuple[Callable[[], list[Installed]], ...] = (
+    _installed_bodies,
+    _installed_detectors,
+    _installed_cameras,
+)
 
 
 def installed() -> list[Installed]:

@@ -33,7 +33,7 @@ class Cue:
 
 # An ordinary photo: about level, through a phone's 26 mm lens.
 PRIOR = (
-    Cue("prior", PITCH, 0.0, np.radians(15), dof=12),
+    Cue("prior", PITCH, 0.0, np.radians(15), dof=40),
     Cue("prior", ROLL, 0.0, np.radians(4), dof=3),
     Cue("prior", LOG_FOCAL, np.log(0.6), 0.45, dof=30),
 )

@@ -11,7 +11,10 @@ from smplifyx_cam.camera_method import CameraMethod
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.estimate.belief import LOG_FOCAL, PITCH, ROLL, Belief, Cue
 from smplifyx_cam.estimate.given import GivenCamera, pinhole
+from smplifyx_cam.estimate.lines import camera_from_lines
+from smplifyx_cam.estimate.segments import find_segments
 from smplifyx_cam.geometry.camera import Camera, angles_from_up
+from smplifyx_cam.io.camcalib_files import camcalib_path
 from smplifyx_cam.io.exif import quarter_turns, read_camera_tags
 from smplifyx_cam.io.images import Photo, read_photo
 
@@ -52,12 +55,29 @@ def estimate_camera(
     `boxes` are people, (n, 4) as x, y, width, height: limbs and clothes say little about gravity, so lines
     inside them are left out.
     """
+    check_method(method)
+    photo, people = _as_photo(photo), _as_boxes(boxes)
+    lens = given.lens_for(*photo.size, quarter_turns(photo.orientation))
+    belief = Belief.from_cues(cues := _given_cues(given, lens) + _metadata_cues(photo))
+    if not belief.free.any() or method == CameraMethod.METADATA:
+        return _estimate(photo.size, lens, belief)
+    if method != CameraMethod.LINES and camcalib_path().is_file() and _has_detail(photo.rgb):
+        from smplifyx_cam.estimate.camcalib import camcalib_cues  # imports torch
+
+        belief = Belief.from_cues(cues + camcalib_cues(photo.rgb, camcalib_path()))
+    if method == CameraMethod.CAMCALIB:
+        return _estimate(photo.size, lens, belief)
+    return _estimate(
+        photo.size, lens, belief, camera_from_lines(find_segments(photo.rgb, lens, people), belief)
+    )
+
+
+def check_method(method: CameraMethod | str) -> None:
+    """Refuse a method that cannot run, so that a command need not fail on every photo in turn."""
     if method not in tuple(CameraMethod):
         raise InputError(f"Unknown camera method {method!r}; choose one of {', '.join(CameraMethod)}.")
-    photo = _as_photo(photo)
-    lens = given.lens_for(*photo.size, quarter_turns(photo.orientation))
-    belief = Belief.from_cues(_given_cues(given, lens) + _metadata_cues(photo))
-    return _estimate(photo.size, lens, belief)
+    if method == CameraMethod.CAMCALIB and not camcalib_path().is_file():
+        raise InputError("CamCalib is not installed; add its checkpoint with `smplifyx-cam models add FILE`.")
 
 
 def prior_estimate(width: int, height: int, given: GivenCamera = NOTHING_GIVEN) -> CameraEstimate:
@@ -77,6 +97,19 @@ def _as_photo(photo: Photo | NDArray | Path | str) -> Photo:
     if rgb.ndim != 3 or rgb.shape[2] not in (3, 4) or rgb.dtype != np.uint8 or not rgb.size:
         raise InputError(f"A photo is a uint8 array (height, width, 3), not {rgb.dtype} {rgb.shape}.")
     return Photo(rgb[..., :3], Image.Exif(), 1)
+
+
+def _as_boxes(boxes: ArrayLike | None) -> NDArray | None:
+    people = np.asarray([] if boxes is None else boxes, float)
+    if people.size and people.shape[-1:] != (4,):
+        raise InputError(f"Boxes are (n, 4) as x, y, width, height, not {people.shape}.")
+    return people.reshape(-1, 4) if people.size else None
+
+
+def _has_detail(rgb: NDArray) -> bool:
+    """A network answers as confidently for a blank or tiny picture as for any other."""
+    step = max(1, min(rgb.shape[:2]) // 64)
+    return min(rgb.shape[:2]) >= 32 and np.ptp(rgb[::step, ::step], axis=(0, 1)).max() > 8
 
 
 def _given_cues(given: GivenCamera, lens: Camera | None) -> list[Cue]:

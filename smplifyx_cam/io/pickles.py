@@ -1,8 +1,14 @@
 """Pickles as data: arrays and plain containers come through, and no code from the file runs."""
 
 import codecs
+import io
+import math
 import pickle
+import zipfile
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -88,14 +94,116 @@ def _bytes(raw: str | bytes) -> bytes:
     return raw.encode("latin1") if isinstance(raw, str) else raw
 
 
+class _JoblibArray(_Record):
+    """joblib writes an array's bytes straight after the record that describes it."""
+
+    file: IO[bytes]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("numpy_array_alignment_bytes"):
+            self.file.read(self.file.read(1)[0])
+        flat = _read_numbers(self.file, np.dtype(state["dtype"]), math.prod(state["shape"]))
+        self.array = flat.reshape(state["shape"], order=state["order"])
+
+    def value(self) -> np.ndarray:
+        return self.array
+
+
+class _TorchTensor(_Record):
+    """The legacy format fills a tensor's storage only after the whole pickle has been read."""
+
+    def __init__(self, storage: SimpleNamespace, offset: int, shape: tuple, strides: tuple, *_: Any) -> None:
+        self.storage, self.offset, self.shape, self.strides = storage, offset, shape, strides
+
+    def value(self) -> np.ndarray:
+        flat, size = self.storage.numbers, self.storage.numbers.itemsize
+        # The constructor checks that the view lies inside the buffer.
+        view: np.ndarray = np.ndarray(
+            self.shape, flat.dtype, flat, self.offset * size, [s * size for s in self.strides]
+        )
+        if self.storage.kind == "BFloat16Storage":
+            return (view.astype(np.uint32) << 16).view(np.float32)
+        return view
+
+
+class _Inert:
+    """Stands for any object in a checkpoint that is not data, and drops whatever it is given."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    __call__ = __setitem__ = __setstate__ = append = extend = add = __init__
+
+
+_TORCH_STORAGES = {
+    f"{name}Storage": np.dtype(code)
+    for name, code in zip(
+        ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"),
+        ("<f8", "<f4", "<f2", "<u2", "<i8", "<i4", "<i2", "i1", "u1", "?"),
+        strict=True,
+    )
+}
+_TORCH_MAGIC = 0x1950A86A20F9469CFC6C
+_ALLOWED |= {
+    **{("torch", kind): kind for kind in _TORCH_STORAGES},
+    ("torch", "_rebuild_tensor_v2"): _TorchTensor,
+    ("torch", "_rebuild_parameter"): lambda tensor, *_: tensor,
+    ("torch", "_load_from_bytes"): lambda raw: _read_legacy_torch(io.BytesIO(raw), inert=False),
+}
+
+
 class _DataUnpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], inert: bool = False) -> None:
+        # Without `peek` the unpickler cannot read ahead, into the raw bytes of joblib or torch.
+        super().__init__(SimpleNamespace(read=file.read, readline=file.readline), encoding="latin1")
+        self.file, self.inert = file, inert
+        self.storages: dict[str, SimpleNamespace] = {}
+
     def find_class(self, module: str, name: str) -> Any:
         key = (module.partition(".")[0], name)
+        if key == ("joblib", "NumpyArrayWrapper"):
+            return type(name, (_JoblibArray,), {"file": self.file})
+        if self.inert and (key not in _ALLOWED or name == "_reconstructor"):
+            return type("Inert", (_Inert,), {})
         if key not in _ALLOWED:
             raise pickle.UnpicklingError(
                 f"it refers to {module}.{name}, and only arrays and plain data are read"
             )
         return _ALLOWED[key]
+
+    def persistent_load(self, pid: Any) -> SimpleNamespace:
+        _, kind, key, _, count, *_ = pid
+        return self.storages.setdefault(key, SimpleNamespace(kind=kind, count=count))
+
+
+def _read_numbers(file: IO[bytes], dtype: np.dtype, count: int) -> np.ndarray:
+    raw = file.read(count * dtype.itemsize)
+    if len(raw) < count * dtype.itemsize:
+        raise EOFError
+    return np.frombuffer(bytearray(raw), dtype)
+
+
+def _read_legacy_torch(file: IO[bytes], inert: bool) -> Any:
+    magic, _version, _system = (_DataUnpickler(file).load() for _ in range(3))
+    if magic != _TORCH_MAGIC:
+        raise pickle.UnpicklingError("it is not a PyTorch file")
+    unpickler = _DataUnpickler(file, inert)
+    contents = unpickler.load()
+    for key in _DataUnpickler(file).load():
+        storage, count = unpickler.storages[key], int.from_bytes(file.read(8), "little")
+        storage.numbers = _read_numbers(file, _TORCH_STORAGES[storage.kind], max(count, storage.count))
+    return contents
+
+
+def _read_zipped_torch(file: IO[bytes]) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        folder = archive.namelist()[0].partition("/")[0]
+        unpickler = _DataUnpickler(io.BytesIO(archive.read(f"{folder}/data.pkl")), inert=True)
+        contents = unpickler.load()
+        for key, storage in unpickler.storages.items():
+            with archive.open(f"{folder}/data/{key}") as member:
+                storage.numbers = _read_numbers(member, _TORCH_STORAGES[storage.kind], storage.count)
+    return contents
 
 
 def _resolved(value: Any) -> Any:
@@ -103,14 +211,33 @@ def _resolved(value: Any) -> Any:
         return value.value()
     if isinstance(value, dict):
         return {key: _resolved(item) for key, item in value.items()}
-    return value
+    if isinstance(value, list | tuple):
+        return type(value)(map(_resolved, value))
+    return None if isinstance(value, _Inert) else value
 
 
-def load_pickle(file: IO[bytes], name: str) -> Any:
-    """Read a Python 2 or 3 pickle. Chumpy objects and sparse matrices in its dicts become NumPy arrays."""
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
     try:
-        return _resolved(_DataUnpickler(file, encoding="latin1").load())
-    except EOFError:
+        yield
+    except (EOFError, zipfile.BadZipFile):
         raise InputError(f"{name} is cut short; download it again.") from None
     except Exception as error:  # a damaged pickle can fail in any way at all
         raise InputError(f"{name} cannot be read: {error}.") from None
+
+
+def load_pickle(file: IO[bytes], name: str) -> Any:
+    """Read a Python 2 or 3 pickle, or an uncompressed joblib dump.
+
+    Chumpy objects, sparse matrices and torch tensors become NumPy arrays. Any other object is refused.
+    """
+    with _reading(name):
+        return _resolved(_DataUnpickler(file).load())
+
+
+def load_checkpoint(file: IO[bytes], name: str) -> Any:
+    """Read what `torch.save` wrote. Tensors become NumPy arrays, and other objects, such as configs, None."""
+    with _reading(name):
+        zipped = file.read(2) == b"PK"
+        file.seek(0)
+        return _resolved(_read_zipped_torch(file) if zipped else _read_legacy_torch(file, inert=True))

@@ -1,0 +1,1 @@
+"""Training of networks. Fitting never imports this package."""
