@@ -35,10 +35,9 @@ class Graph:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             self._session = onnxruntime.InferenceSession(content, options, providers)
-        except Exception:  # Its errors share no base class.
-            raise InputError(
-                f"{name} is damaged, or is not an ONNX model that onnxruntime can run."
-            ) from None
+        except Exception as error:  # Its errors share no base class.
+            cause = str(error).strip().partition("\n")[0]
+            raise InputError(f"{name} is damaged, or onnxruntime cannot run it: {cause}") from None
         self._name, self._inputs = name, self._session.get_inputs()
         self.outputs = {output.name for output in self._session.get_outputs()}
 

@@ -30,6 +30,7 @@ _WHOLEBODY_PARTS = (
 )
 _CHUNK = 16384
 _Numbers = list[float | None] | None
+_Flag = bool | float | None
 
 
 @dataclass(frozen=True)
@@ -109,15 +110,15 @@ class _Record(Struct, gc=False):
     keypoints: _Numbers = None
     bbox: Annotated[list[float | None], msgspec.Meta(max_length=4)] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: _Flag = None
     foot_kpts: _Numbers = None
     face_kpts: _Numbers = None
     lefthand_kpts: _Numbers = None
     righthand_kpts: _Numbers = None
-    foot_valid: bool | None = None
-    face_valid: bool | None = None
-    lefthand_valid: bool | None = None
-    righthand_valid: bool | None = None
+    foot_valid: _Flag = None
+    face_valid: _Flag = None
+    lefthand_valid: _Flag = None
+    righthand_valid: _Flag = None
 
 
 _decode_record = msgspec.json.Decoder(_Record, strict=False).decode
@@ -130,8 +131,8 @@ def read_coco(path: Path, layout: str | None = None) -> CocoAnnotations:
 
 
 def parse_coco(data: bytes | bytearray, layout: str | None) -> CocoAnnotations:
-    if b"NaN" in data:  # Not JSON, but Python writes it.
-        data = re.sub(rb"NaN(?=\s*[,\]}])", b"null", data)
+    if b"NaN" in data or b"Infinity" in data:  # Not JSON, but Python writes them.
+        data = re.sub(rb"(NaN|-?Infinity)(?=\s*[,\]}])", b"null", data)
     text = memoryview(data)[len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0 :]
     file = msgspec.json.decode(text, type=_File | list[Raw], strict=False)
     is_results = isinstance(file, list)
@@ -220,12 +221,12 @@ class _Table:
     def _fill(self, row: int, record: _Record) -> None:
         self._put(row, slice(0, self.count), record.keypoints, "keypoints")
         for part, slots in self.parts:
-            if getattr(record, f"{part}_valid") is not False:
+            if getattr(record, f"{part}_valid") != 0:
                 self._put(row, slots, getattr(record, f"{part}_kpts"), f"{part}_kpts")
         if record.bbox and len(record.bbox) == 4:
             self.boxes[row] = record.bbox
         self.areas[row] = record.area
-        self.iscrowd[row] = record.iscrowd
+        self.iscrowd[row] = bool(record.iscrowd)
 
     def _put(self, row: int, slots: slice, numbers: _Numbers, key: str) -> None:
         if not numbers:

@@ -68,6 +68,12 @@ def resolve_names(
                     f"Point {slot} is named {theirs}, but in {layout} it is {ours}; drop --layout."
                 )
         return point_names(layout)
+    # An odd spelling or two does not hide a layout that all the other names agree with.
+    for known in LAYOUTS.values():
+        if len(known) == count and all(
+            a == b or a not in _KNOWN.values() for a, b in zip(names, known, strict=True)
+        ):
+            return known
     return names
 
 

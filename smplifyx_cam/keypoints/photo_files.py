@@ -38,7 +38,7 @@ class PhotoFile:
 class _OurPerson(Struct):
     keypoints: list[tuple[float | None, float | None, float | None]]
     id: int | None = None
-    bbox: tuple[float, float, float, float] | None = None
+    bbox: tuple[float | None, float | None, float | None, float | None] | None = None
 
 
 class _OurFile(Struct):
