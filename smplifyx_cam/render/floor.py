@@ -39,7 +39,8 @@ def floor_points(rays: NDArray, position: NDArray, floor_y: float) -> tuple[NDAr
 
 def stripes(along: NDArray, duty: float = 0.5) -> NDArray:
     """1 within `duty / 2` of whole numbers and 0 elsewhere, averaged over each pixel so that it does not alias."""
-    blur = sum(np.abs(cv2.Sobel(along, -1, *axis, ksize=1, scale=0.5)) for axis in ((1, 0), (0, 1))) + 1e-6
+    per_x, per_y = (np.abs(cv2.Sobel(along, -1, *axis, ksize=1, scale=0.5)) for axis in ((1, 0), (0, 1)))
+    blur = per_x + per_y + 1e-6
     sharp = ((duty / 2 - np.abs(along - np.rint(along))) / blur + 0.5).clip(0, np.minimum(duty / blur, 1))
     return sharp + (duty - sharp) * (3 * blur - 0.5).clip(0, 1)
 

@@ -13,7 +13,7 @@ from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.render.floor import checkered_floor, floor_height
 from smplifyx_cam.render.framing import camera_for, looking_at, shrunk
 from smplifyx_cam.render.horizon import draw_horizon
-from smplifyx_cam.render.shading import paint_bodies, person_colours, vertex_normals
+from smplifyx_cam.render.shading import paint, person_colours, studio_shading, vertex_normals
 
 SUMMARY_SIDE = 1280
 # Short of a right angle, so that people who stand in a row do not hide each other.
@@ -41,7 +41,7 @@ class Figures:
     def paint(self, rgb: NDArray, camera: Camera) -> NDArray:
         """Draws in place, and returns `rgb`."""
         if len(self.fits):
-            paint_bodies(rgb, self.vertices, self.faces, self.colours, camera, self.normals)
+            paint(rgb, self.vertices, self.faces, camera, studio_shading(self.normals, self.colours, camera))
         return rgb
 
     def side_view(self, size: tuple[int, int]) -> NDArray:

@@ -36,7 +36,7 @@ class _Triangles:
 class Raster:
     """The covered pixels alone, in reading order. `image` spreads any of their values over the picture."""
 
-    size: tuple[int, int]
+    camera: Camera
     pixel: NDArray
     """(n,): row * width + column."""
     depth: NDArray
@@ -67,15 +67,16 @@ class Raster:
     def image(self, values: ArrayLike, fill: float = 0) -> NDArray:
         """(n, ...) to (height, width, ...)."""
         values = np.asarray(values)
-        width, height = self.size
+        width, height = self.camera.image_size
         flat = np.full((height * width, *values.shape[1:]), fill, values.dtype)
         flat[self.pixel] = values
         return flat.reshape(height, width, *values.shape[1:])
 
     @cached_property
     def _from_first_corner(self) -> tuple[NDArray, NDArray]:
-        row = self.pixel // self.size[0]
-        x, y = (self.pixel - row * self.size[0]).astype(np.float32), row.astype(np.float32)
+        width = int(self.camera.image_size[0])
+        row = self.pixel // width
+        x, y = (self.pixel - row * width).astype(np.float32), row.astype(np.float32)
         return x - self._triangles.x[0].take(self._slot), y - self._triangles.y[0].take(self._slot)
 
     def _blend(self, at_corners: NDArray) -> NDArray:
@@ -116,7 +117,7 @@ def rasterise(vertices: NDArray, faces: NDArray, camera: Camera, two_sided: bool
     pixel = np.flatnonzero(nearest > 0)
     packed = nearest.take(pixel)
     depth = 1 / (packed >> 32).astype(np.int32).view(np.float32)
-    return Raster((width, height), pixel, depth, packed & 0xFFFFFFFF, triangles, len(faces))
+    return Raster(camera, pixel, depth, packed & 0xFFFFFFFF, triangles, len(faces))
 
 
 def screen_points(points_world: NDArray, camera: Camera) -> NDArray:
