@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from smplifyx_cam.cli.calibrate import calibrate
 from smplifyx_cam.cli.camera import camera
 from smplifyx_cam.cli.detect import detect
 from smplifyx_cam.cli.fit import fit
@@ -28,6 +29,7 @@ app.command()(eft_init)
 app.command()(merge)
 app.command()(detect)
 app.command()(camera)
+app.command()(calibrate)
 app.command()(train_camcalib)
 app.add_typer(models, name="models")
 

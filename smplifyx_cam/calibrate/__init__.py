@@ -1,0 +1,1 @@
+"""A lens's calibration from pictures of a printed board."""
