@@ -82,7 +82,9 @@ class CharucoBoard:
                 if corner_ids is None or len(corner_ids) < _MIN_CORNERS:
                     continue
                 if not board.checkCharucoCornersCollinear(corner_ids):
-                    on_board = np.array(board.getChessboardCorners(), np.float32)[corner_ids.ravel()]
+                    on_board = np.array(board.getChessboardCorners(), np.float32)[
+                        corner_ids.ravel().astype(int)
+                    ]
                     margin = (1 - self.marker_m / self.square_m) / 2
                     return Corners(on_board, _refined(grey, small, rough, margin))
         return None

@@ -77,10 +77,10 @@ def _calibrate(
     flags = (0 if reach > _REACH_FOR_K3 else cv2.CALIB_FIX_K3) | (
         0 if K is None else cv2.CALIB_USE_INTRINSIC_GUESS
     )
-    start = (np.eye(3), np.zeros(5)) if K is None else (K.copy(), np.array(dist))
+    K, dist = (np.eye(3), np.zeros(5)) if K is None else (K.copy(), np.array(dist))
     try:
         return cv2.calibrateCameraExtended(
-            [view.on_board_m for view in views], pixels, size, *start, flags=flags
+            [view.on_board_m for view in views], pixels, size, K, dist, flags=flags
         )
     except cv2.error:
         raise InputError(f"These views cannot fix the focal length. {_TILT_ADVICE}") from None

@@ -69,7 +69,8 @@ def most_varied(views: Views, count: int) -> dict[str, Corners]:
     """Up to `count` views, each as unlike those before it as can be, in their original order."""
     names = list(views.corners)
     outlines = np.array([_outline(views.corners[name]) for name in names]) / np.hypot(*views.size)
-    chosen, nearest = set(), np.linalg.norm(outlines - outlines.mean(0), axis=-1).mean(-1) + 1
+    chosen: set[int] = set()
+    nearest = np.linalg.norm(outlines - outlines.mean(0), axis=-1).mean(-1) + 1
     while len(chosen) < count and nearest.max() > _MIN_DIFFERENCE:
         chosen.add(index := int(nearest.argmax()))
         nearest = np.minimum(nearest, np.linalg.norm(outlines - outlines[index], axis=-1).mean(-1))
