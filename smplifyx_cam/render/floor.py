@@ -60,7 +60,7 @@ def shadows(vertices: NDArray, floor_y: float, to_light: NDArray, x: NDArray, z:
         column, row = np.rint((points - corner[:, None]) / cell).astype(np.intp)
         marks = np.zeros_like(dark)
         marks[row.clip(0, len(dark) - 1), column.clip(0, dark.shape[1] - 1)] = strength
-        marks = cv2.morphologyEx(marks, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+        marks = cv2.morphologyEx(marks, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
         dark += cv2.GaussianBlur(marks, (0, 0), blur_m / cell)
     return cv2.remap(dark, (x - float(corner[0])) / cell, (z - float(corner[1])) / cell, cv2.INTER_LINEAR)
 

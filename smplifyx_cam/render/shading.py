@@ -61,7 +61,7 @@ def paint(
     raster = rasterise(vertices, faces, window(camera, (left, top, *size), samples * size))
     if not len(raster.pixel):
         return None
-    layer = raster.image(shade(raster).view(np.uint32)[:, 0])[..., None].view(np.uint8)
+    layer: NDArray = raster.image(shade(raster).view(np.uint32)[:, 0])[..., None].view(np.uint8)
     if samples > 1:
         layer = cv2.resize(layer, size.tolist(), interpolation=cv2.INTER_AREA)
     else:

@@ -39,7 +39,7 @@ def draw_backdrop(
     low, high = inside.min(0) - random.uniform(1.5, 3, 3), inside.max(0) + random.uniform(1.5, 3, 3)
     low[1], high[1] = floor_y, max(floor_y + random.uniform(3.1, 3.8), inside[:, 1].max() + 0.5)
     if kind == "street":
-        low[2], high[1:] = low[2] - 40, high[1:] + (random.uniform(6, 10), 40)
+        low[2], high[2], high[1] = low[2] - 40, high[2] + 40, high[1] + random.uniform(6, 10)
     return _Box(
         turn, low, high, kind == "street", wall, ground, random.uniform(0.5, 0.9), random.uniform(2.2, 3)
     )
