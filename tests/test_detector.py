@@ -13,7 +13,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from typer.testing import CliRunner
 
-from smplifyx_cam.cli.options import EXIT_NONE, EXIT_SOME, app
+from smplifyx_cam.cli.app import app
+from smplifyx_cam.cli.options import EXIT_NONE, EXIT_SOME
 from smplifyx_cam.detect import downloads, load_detector
 from smplifyx_cam.detect.crops import Patch, Region
 from smplifyx_cam.detect.detr import Detr
