@@ -62,9 +62,10 @@ def new_judge() -> nn.Sequential:
 
 @cache
 def _judge(device: torch.device) -> nn.Sequential:
-    judge = new_judge()
+    with device:
+        judge = new_judge()
     judge.load_state_dict(load_file(WEIGHTS))
-    return judge.requires_grad_(False).to(device)
+    return judge.requires_grad_(False)
 
 
 def expected_error_m(signs: Tensor) -> Tensor:

@@ -116,7 +116,8 @@ class RunFolder:
     def write_contact_sheet(self, fits: Fits) -> None:
         from smplifyx_cam.render.sheet import contact_sheet
 
-        write_picture(self.file("contact_sheet.jpg"), contact_sheet(fits, read_input_photo))
+        sheet = contact_sheet(fits, lambda row: read_input_photo(fits[row]))
+        write_picture(self.file("contact_sheet.jpg"), sheet)
 
     def _earlier_files(self) -> list[str]:
         try:

@@ -143,6 +143,7 @@ class StartNetwork(nn.Module):
 
 @cache
 def load_network(device: torch.device, path: Path = WEIGHTS) -> StartNetwork:
-    network = StartNetwork()
+    with device:
+        network = StartNetwork()
     network.load_state_dict(load_file(path))
-    return network.requires_grad_(False).to(device)
+    return network.requires_grad_(False)
