@@ -17,6 +17,8 @@ from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.io.atomic import atomic_write
 
 if TYPE_CHECKING:
+    import trimesh
+
     from smplifyx_cam.body.model import Body
 
 FORMAT_VERSION = 1
@@ -130,6 +132,10 @@ class Fits:
         others = Fits({k: v for k, v in self._arrays.items() if k not in VIEW_KEYS}, self._body)
         return others[np.repeat(np.arange(len(self)), views)].with_arrays(**flat)
 
+    def first_view(self) -> Fits:
+        """The same rows, with no views axis."""
+        return self if self.K.ndim == 3 else self.with_arrays(**{key: self[key][:, 0] for key in VIEW_KEYS})
+
     def body(self, body: Body | str | Path | None = None) -> Body:
         """The body that these parameters are for: the given one, or else the installed one of that name."""
         from smplifyx_cam.model_store import load_body
@@ -149,6 +155,23 @@ class Fits:
     def vertices(self, body: Body | str | Path | None = None) -> NDArray:
         """(N, V, 3) in the world; NaN for rows without a fit."""
         return self.body(body).vertices(self._arrays)
+
+    def scene(self) -> trimesh.Scene:
+        """One picture's meshes in the world, with its camera and floor."""
+        from smplifyx_cam.render.interactive import trimesh_scene
+
+        return trimesh_scene(self)
+
+    def overlay(self, rgb: NDArray | None = None) -> NDArray:
+        """One picture's bodies drawn over `rgb`, which by default is read from `input_root`."""
+        from smplifyx_cam.render.interactive import overlay_on_source
+
+        return overlay_on_source(self, rgb)
+
+    def _repr_jpeg_(self) -> bytes:
+        from smplifyx_cam.render.interactive import notebook_jpeg
+
+        return notebook_jpeg(self)
 
     def save(self, path: str | Path) -> None:
         arrays: dict[str, Any] = self._arrays

@@ -12,6 +12,7 @@ from smplifyx_cam.cli.jobs import merge
 from smplifyx_cam.cli.label_coco import eft_init, label_coco
 from smplifyx_cam.cli.models import models
 from smplifyx_cam.cli.options import EXIT_REFUSED
+from smplifyx_cam.cli.report import report
 from smplifyx_cam.cli.train_camcalib import train_camcalib
 from smplifyx_cam.errors import InputError
 
@@ -27,6 +28,7 @@ app.command()(fit)
 app.command()(label_coco)
 app.command()(eft_init)
 app.command()(merge)
+app.command()(report)
 app.command()(detect)
 app.command()(camera)
 app.command()(calibrate)

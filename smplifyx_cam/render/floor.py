@@ -18,6 +18,13 @@ def floor_height(floor_y: NDArray, vertices: NDArray) -> float:
     return float(np.median(known) if len(known) else vertices[..., 1].min() - 0.002)
 
 
+def floor_quad(under: NDArray, floor_y: float) -> tuple[NDArray, NDArray]:
+    """Vertices and faces of a floor that reaches two metres beyond the points (n, 3)."""
+    (left, _, back), (right, _, front) = under.min(0) - 2, under.max(0) + 2
+    corners = [(x, floor_y, z) for x, z in ((left, back), (left, front), (right, front), (right, back))]
+    return np.array(corners, np.float32), np.array([[0, 1, 2], [0, 2, 3]])
+
+
 def world_rays(camera: Camera) -> NDArray:
     """(3, height, width): each pixel's direction in the world, of length one along the camera's axis."""
     width, height = camera.image_size

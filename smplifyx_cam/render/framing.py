@@ -49,3 +49,10 @@ def looking_at(points: NDArray, heading: float, pitch: float, size: tuple[int, i
     reach = 0.42 * np.array(size) / camera.K[0, 0]
     distance = ((np.abs(turned[:, :2]) / reach).max(1) - turned[:, 2]).max()
     return replace(camera, R=R, t=np.array([0, 0, distance]) - middle)
+
+
+def gl_pose(camera: Camera) -> NDArray:
+    """(..., 4, 4) camera to world, for the camera of OpenGL, glTF and Blender: y up, looking along -z."""
+    pose = np.tile(np.eye(4), (*camera.shape, 1, 1))
+    pose[..., :3, :3], pose[..., :3, 3] = camera.R.mT * (1, -1, -1), camera.position
+    return pose

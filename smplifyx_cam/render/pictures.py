@@ -59,15 +59,20 @@ class Figures:
         return self.paint(checkered_floor(camera, floor_y, self.vertices[framed]), camera)
 
 
+def is_one_picture(fits: Fits) -> bool:
+    if fits.K.ndim > 3 or not len(fits) or len({*zip(fits.image, fits.frame, strict=True)}) > 1:
+        return False
+    return all(np.allclose(fits[key], fits[key][0], atol=1e-4) for key in ("K", "R", "t"))
+
+
 def picture_camera(fits: Fits) -> Camera:
-    """The one camera of rows that show one picture."""
-    camera = fits.camera
-    if len(camera.shape) > 1 or any(np.ptp(a, axis=0).max() > 1e-4 for a in (camera.K, camera.R, camera.t)):
+    """The camera of rows that show one picture."""
+    if not is_one_picture(fits):
         raise InputError(
-            "These fits have several cameras. Select one picture's rows, as in fits[fits.image == name],"
+            "These fits are not of one picture. Select its rows, as in fits[fits.image == name],"
             " after fits.per_view() if there are several views."
         )
-    return camera[0]
+    return fits.camera[0]
 
 
 def overlay(fits: Fits, rgb: NDArray) -> NDArray:

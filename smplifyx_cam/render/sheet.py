@@ -42,7 +42,7 @@ def contact_sheet(fits: Fits, read_rgb: Callable[[int], NDArray | None], per_row
         draw.text((_GAP, line * step_y + 7), f"{name} of {len(ranked):,} fits", _INK, large)
         for column, row in enumerate(rows.tolist()):
             left, top = _GAP + column * step_x, line * step_y + _HEADING
-            sheet.paste(Image.fromarray(_tile(fits[row].per_view()[0], read_rgb(row))), (left, top))
+            sheet.paste(Image.fromarray(_tile(fits[row].first_view(), read_rgb(row))), (left, top))
             caption = f"quality {fits.quality[row]:.2f}, person {fits.person_id[row]}, row {row}"
             draw.text((left, top + _TILE + 3), caption, _INK, small)
     return np.array(sheet)
