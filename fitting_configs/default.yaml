@@ -27,3 +27,47 @@ stages:
     tail_dof: 10
     prior_floor: 0.4
     joint_limit_sigma_deg: 2
+# Each hand and the face are fitted alone, and the body then meets them. See docs/hands-and-face.md.
+hands:
+  sigma_m: 0.003
+  rough_sigma_m: 0.007
+  least_confidence: 0.25
+  least_points: 12
+  least_px: 16
+  root_sigma_deg: [80, 35, 45]
+  shift_sigma_m: 0.04
+  size_sigma: 0.10
+  starts_deg: [[0, 0, 35], [0, 0, -35], [80, 0, 35], [80, 0, -35], [-80, 0, 35], [-80, 0, -35]]
+  search_steps: 4
+  search_noise_scale: 2.5
+  steps: 8
+  most_error: 0.12
+  facing_sigma_deg: 3
+  anchor_sigma_m: 0.008
+  freed_deg: {elbow: [35, 0, 0], wrist: [35, 15, 30]}
+face:
+  sigma_m: 0.002
+  rough_sigma_m: 0.008
+  least_confidence: 0.25
+  least_points: 35
+  least_px: 20
+  root_sigma_deg: [20, 25, 15]
+  shift_sigma_m: 0.03
+  size_sigma: 0.10
+  starts_deg: [[0, 0, 0]]
+  search_steps: 3
+  search_noise_scale: 2.5
+  steps: 4
+  most_error: 0.08
+  facing_sigma_deg: 2
+  anchor_sigma_m: 0.005
+  freed_deg: {neck: [4, 4, 4], head: [8, 8, 8]}
+meeting_steps: 5
+# Only when collisions are asked for, and only for people who have one.
+collisions:
+  only_above_m: 0.012
+  allowed_m: 0.004
+  sigma_m: 0.003
+  pairs: 12
+  rounds: 4
+  steps: 2

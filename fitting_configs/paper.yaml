@@ -22,6 +22,9 @@ robust_sigmas: 5
 pose_weight: 1
 betas_weight: 1
 joint_limit_sigma_deg: 2
+hands: {sigma_m: 0.003, rough_sigma_m: 0.007, least_confidence: 0.25, least_points: 12, least_px: 16}
+face: {sigma_m: 0.002, rough_sigma_m: 0.008, least_confidence: 0.25, least_points: 35, least_px: 20}
+part_sigma_deg: 30
 stages:
   - {steps: 100, step_size: 0.01, free: [global_orient, transl]}
-  - {steps: 100, step_size: 0.01, free: [global_orient, transl, body_pose, betas]}
+  - {steps: 100, step_size: 0.01, free: [global_orient, transl, body_pose, betas, hands_and_face]}

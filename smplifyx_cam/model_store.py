@@ -25,7 +25,9 @@ from smplifyx_cam.body.model import Body
 from smplifyx_cam.detect import BUILTIN, downloads, mmpose_files
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.io.camcalib_files import camcalib_path, install_camcalib
-from smplifyx_cam.resources import models_home
+from smplifyx_cam.priors.files import KINDS as PRIOR_KINDS
+from smplifyx_cam.priors.files import install_prior, prior_path
+from smplifyx_cam.resources import ASSETS, models_home
 
 MAX_FILE_BYTES = 4 * 2**30
 BODY_ORDER = ("smplx", "smpl", "smplh")
@@ -90,11 +92,21 @@ def _installed_cameras() -> list[Installed]:
     return [Installed("camera", "camcalib", camcalib_path())] if camcalib_path().is_file() else []
 
 
+def _install_prior(content: bytes, name: str) -> Installed | None:
+    kind = install_prior(content, name)
+    return Installed("prior", kind, prior_path(kind)) if kind else None
+
+
+def _installed_priors() -> list[Installed]:
+    found = [Installed("prior", kind, prior_path(kind)) for kind in PRIOR_KINDS if prior_path(kind).is_file()]
+    return [*found, Installed("prior", "learned", ASSETS / "start.safetensors")]
+
+
 # For each suffix, who may recognise such a file; and for each part, what is there, the one in use first.
 _INSTALLERS: dict[str, tuple[Installer, ...]] = {
     ".npz": (_install_body,),
-    ".pkl": (_install_body,),
-    **dict.fromkeys((".ckpt", ".pt", ".pth"), (_install_camcalib,)),
+    ".pkl": (_install_body, _install_prior),
+    **dict.fromkeys((".ckpt", ".pt", ".pth"), (_install_camcalib, _install_prior)),
     ".onnx": (_install_detector,),
     ".tflite": (_install_detector,),
 }
@@ -102,6 +114,7 @@ _FINDERS: tuple[Callable[[], list[Installed]], ...] = (
     _installed_bodies,
     _installed_detectors,
     _installed_cameras,
+    _installed_priors,
 )
 
 

@@ -10,7 +10,6 @@ from scipy.sparse.csgraph import dijkstra
 from smplifyx_cam import InputError
 from smplifyx_cam.body.files import open_body
 from smplifyx_cam.contact import (
-    ContactWeights,
     contact_gaps_m,
     contact_term,
     contacts_of,
@@ -86,11 +85,11 @@ def disturbed(bodies, seed):
     return Bodies(rotations, 0.7 * torch.randn_like(bodies.shape), bodies.origin + 1)
 
 
-def settled(body, start, contacts, weights=ContactWeights()):
+def settled(body, start, contacts):
     sigma = torch.cat([torch.full((66, 1), 0.1), torch.zeros(4, 1)])
     prior, z = Prior(start, sigma, torch.zeros(70, 1, 1), torch.zeros(19, 1)), torch.zeros(71, 1)
     for _ in range(8):
-        z = solve(prior, [contact_term(body, prior.bodies(z)[0], contacts, weights)], z, 4, 0.01)
+        z = solve(prior, [contact_term(body, prior.bodies(z)[0], contacts)], z, 4, 0.01)
     return meshes_of(body, prior.bodies(z)[0])
 
 

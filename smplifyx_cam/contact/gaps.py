@@ -32,6 +32,12 @@ class Skeleton:
         """(J, 3, B), in the root's frame, from the origin."""
         return self.rig.pose(_without_root(bodies.rotations), bodies.shape[: self.rig.shapes]).points
 
+    def rest_positions(self, shape: Tensor) -> Tensor:
+        """The same in the canonical rest pose."""
+        rig = self.rig
+        table = torch.cat([rig.rest.view(rig.count, -1, 1), rig.shape_table], 2).unflatten(1, (-1, 3)).sum(1)
+        return table[..., :1] + table[..., 1:] @ shape[: rig.shapes]
+
 
 def _without_root(rotations: Tensor) -> Tensor:
     return torch.cat([bl.identity(rotations).expand_as(rotations[:1]), rotations[1:]])

@@ -59,18 +59,91 @@ class Stage(Settings):
     """How far knees and elbows may bend backwards. None leaves that to the prior."""
 
 
+class PartPoints(Settings):
+    """The keypoints of a hand or of the face."""
+
+    sigma_m: Positive
+    rough_sigma_m: Positive
+    """For the wrist, the thumb's base and the face's outline."""
+    least_confidence: NonNegative
+    least_points: Annotated[int, Field(ge=4)]
+    least_px: Positive
+    """A part is fitted when so many points of that confidence span this many pixels."""
+
+
+Degrees = tuple[Positive, Positive, Positive]
+Angle = Annotated[float, Field(ge=-150, le=150)]
+
+
+class PartStage(PartPoints):
+    """Angles are about canonical axes: x runs along the left arm, y up and z forward."""
+
+    root_sigma_deg: Degrees
+    shift_sigma_m: Positive
+    size_sigma: Positive
+    """How far the body's stages may have left the part's orientation, place and relative size."""
+    starts_deg: tuple[tuple[Angle, Angle, Angle], ...] = Field(min_length=1)
+    """Turns of the root to search from, mirrored for the right hand. The best goes on."""
+    search_steps: Steps
+    search_noise_scale: Positive
+    steps: Steps
+    most_error: Positive
+    """A part whose mean miss exceeds this share of its box stays relaxed."""
+    facing_sigma_deg: Positive
+    anchor_sigma_m: Positive
+    """How closely the body then follows the part's orientation, and its knuckles or its nose and eyes."""
+    freed_deg: dict[
+        Literal["shoulder", "elbow", "wrist", "neck", "head"], tuple[NonNegative, NonNegative, NonNegative]
+    ]
+    """The freedom that these joints gain for that, on top of the prior."""
+
+
+class Collisions(Settings):
+    only_above_m: Positive
+    """Run only for people in whom two spheres overlap by more."""
+    allowed_m: NonNegative
+    sigma_m: Positive
+    """Of the overlap beyond what is allowed."""
+    pairs: Annotated[int, Field(ge=1, le=64)]
+    """How many pairs of spheres are kept apart at once. They are chosen anew in each round."""
+    rounds: Steps
+    steps: Steps
+    tolerance: Positive = 0.3
+
+
+class OwnPrior(Settings):
+    """For SMPLify's mixture or VPoser, where one is installed or asked for."""
+
+    weight: Positive = 4.78
+    """As in SMPLify-X's configs. This is their last stage's."""
+    noise_px: Positive = 7.0
+    """Its data term is in pixels of a picture 1000 high, and ours in standard deviations: this is one, there."""
+    alone_steps: Steps = 20
+    """Where it replaces the learned prior, the first stage takes this many steps."""
+    decoded_sigma_deg: Positive = 5.0
+    """And a pose may lie this far from VPoser's decoding of it."""
+
+
 class LandmarkConfig(Settings):
     """Levenberg-Marquardt on the landmarks alone."""
 
     solver: Literal["lm"]
     keypoints: KeypointNoise
     stages: tuple[Stage, ...]
+    hands: PartStage | None = None
+    face: PartStage | None = None
+    meeting_steps: Steps = 5
+    """Of the stage that brings the body to its fitted hands and face."""
+    collisions: Collisions | None = None
+    own_prior: OwnPrior = OwnPrior()
 
 
 class AdamStage(Settings):
     steps: Steps
     step_size: Positive
-    free: tuple[Literal["global_orient", "transl", "body_pose", "betas"], ...] = Field(min_length=1)
+    free: tuple[Literal["global_orient", "transl", "body_pose", "betas", "hands_and_face"], ...] = Field(
+        min_length=1
+    )
 
 
 class MeshConfig(Settings):
@@ -84,6 +157,11 @@ class MeshConfig(Settings):
     pose_weight: NonNegative
     betas_weight: NonNegative
     joint_limit_sigma_deg: Positive
+    hands: PartPoints | None = None
+    face: PartPoints | None = None
+    part_sigma_deg: Positive = 30.0
+    """Of each finger joint and the jaw, about the relaxed pose."""
+    own_prior: OwnPrior = OwnPrior()
 
 
 FitConfig = LandmarkConfig | MeshConfig

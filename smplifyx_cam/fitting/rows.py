@@ -30,12 +30,13 @@ _SEEN_THROUGH = {
     "spine3": _SHOULDERS,
     "neck": _SHOULDERS,
     "head": _HEAD,
-    "jaw": ("face8",),
+    "jaw": ("face8", "face57", "face66"),
     **{
         f"{side}_{joint}": tuple(f"{side}_{point}" for point in points)
         for side in ("left", "right")
         for joint, points in {
             "collar": ("shoulder",),
+            "wrist": ("wrist", "hand_root"),
             "foot": ("big_toe", "small_toe", "foot_tip"),
             "eyeball": ("eye",),
         }.items()

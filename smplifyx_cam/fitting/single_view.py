@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,23 +11,37 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from smplifyx_cam.body.kinematics import rig_for
+from smplifyx_cam.body.kinematics import Rig, rig_for
 from smplifyx_cam.body.model import BETAS, Body
+from smplifyx_cam.contact.spheres import spheres_of
 from smplifyx_cam.devices import choose_device
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.fits import Fits, Status
+from smplifyx_cam.fitting.collisions import untangled
 from smplifyx_cam.fitting.config import FitConfig, MeshConfig, load_config, part_of
-from smplifyx_cam.fitting.observations import Sighting
+from smplifyx_cam.fitting.hands_and_face import (
+    assembled,
+    fit_part,
+    guiding_terms,
+    joints_with,
+    met,
+    parts_in,
+    without_parts,
+)
+from smplifyx_cam.fitting.observations import Observed, Sighting
 from smplifyx_cam.fitting.quality import evidence, expected_error_m, quality_of
 from smplifyx_cam.fitting.reference import MESHES_AT_ONCE, run_adam
 from smplifyx_cam.fitting.rows import blank_fits, body_rows, observed_joints, points_on, to_world
-from smplifyx_cam.fitting.stages import Solution, reprojection, run_stages
-from smplifyx_cam.geometry import batch_last as bl
+from smplifyx_cam.fitting.stages import Solution, last_terms, reprojection, run_stages, with_free_pose
 from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.keypoints.checks import as_keypoints
 from smplifyx_cam.keypoints.people import boxes_around
 from smplifyx_cam.layouts import COCO17, point_names, take_points
 from smplifyx_cam.model_store import load_body
+from smplifyx_cam.priors.parts import Part
+from smplifyx_cam.priors.pose import LEARNED, PosePrior, load_prior
+from smplifyx_cam.solver.problem import Prior
+from smplifyx_cam.solver.terms import Bodies, Term
 from smplifyx_cam.start.given import GivenStarts, recentred
 from smplifyx_cam.start.guess import KnownShape, guess, prior_from
 
@@ -74,6 +89,15 @@ def chunks(rows: NDArray, size: int) -> list[NDArray]:
 
 
 @dataclass(frozen=True)
+class _Outcome:
+    bodies: Bodies
+    parts: dict[Part, NDArray]
+    """The hands and the face whose joints those bodies have, each with whose was fitted."""
+    judged: Solution
+    """As the body's own stages left it."""
+
+
+@dataclass(frozen=True)
 class Fitter:
     """One body, config and device, for any number of batches."""
 
@@ -81,7 +105,7 @@ class Fitter:
     config: FitConfig
     device: torch.device
     collisions: bool = False
-    prior: str | Path | None = None
+    prior: PosePrior | None = None
 
     @classmethod
     def load(
@@ -92,7 +116,19 @@ class Fitter:
         collisions: bool = False,
         prior: str | Path | None = None,
     ) -> Fitter:
-        return cls(load_body(body), load_config(config), choose_device(device), collisions, prior)
+        return cls(load_body(body), load_config(config), choose_device(device), collisions, load_prior(prior))
+
+    @property
+    def prior_name(self) -> str:
+        return self.prior.name if self.prior else LEARNED
+
+    @cached_property
+    def _prior_terms(self) -> list[Term]:
+        if self.prior is None:
+            return []
+        own = self.config.own_prior
+        decoded_sigma_rad = np.radians(own.decoded_sigma_deg).item()
+        return [self.prior.term(self.body, self.device, own.weight / own.noise_px, decoded_sigma_rad)]
 
     @property
     def chunk(self) -> int:
@@ -125,29 +161,55 @@ class Fitter:
         start, disagreement = guess(sighting.view)
         start_betas = None
         if subjects.starts is not None:
-            rotations = bl.first_to_last(sighting.tensor(subjects.starts.rotations))
-            rotations[0] = bl.compose(bl.transpose(sighting.R_cam_view), rotations[0])
-            start, start_betas = recentred(start, rotations), sighting.tensor(subjects.starts.betas.T)
+            rotations, start_betas = subjects.starts.in_view(sighting.R_cam_view)
+            start = recentred(start, rotations)
         prior = prior_from(start, sighting.view, body, subjects.known, start_betas)
-        if isinstance(config, MeshConfig):
-            solution = Solution.at(prior, run_adam(config, body, sighting, observed, prior))
-        else:
-            solution = run_stages(config, rig, observed, prior)
+        outcome = self._solve(sighting, rig, observed, prior)
 
         data = reprojection(rig, observed, observed.sigma_px(config.keypoints, -prior.mean.origin[2]))
-        signs = evidence(data, observed, sighting.view, start, disagreement, solution)
+        signs = evidence(data, observed, sighting.view, start, disagreement, outcome.judged)
         world = to_world(
-            solution.bodies, sighting.view.R_world_view, sighting.tensor(subjects.camera.position.T)
+            outcome.bodies, sighting.view.R_world_view, sighting.tensor(subjects.camera.position.T)
         )
         error_m = expected_error_m(signs).cpu().numpy()
-        arrays = body_rows(body, layout, world) | {
-            "observed": observed_joints(body, names, (observed.confidence > 0).T.cpu().numpy()),
+        seen = observed_joints(body, names, (observed.confidence > 0).T.cpu().numpy())
+        for part, who in outcome.parts.items():
+            points = take_points(subjects.keypoints, sighting.names, part.points)
+            seen |= observed_joints(body, part.points, (points[..., 2] > 0) & who[:, None])
+        arrays = body_rows(body, layout, world, joints_with(body, list(outcome.parts))) | {
+            "observed": seen,
             "expected_error_m": error_m,
             "quality": quality_of(error_m),
             "evidence": signs.T.cpu().numpy(),
         }
-        in_front = (solution.bodies.origin[2] < 0).cpu().numpy()
+        in_front = (outcome.bodies.origin[2] < 0).cpu().numpy()
         return in_front & np.isfinite(error_m) & np.isfinite(arrays["joints"]).all((1, 2)), arrays
+
+    def _solve(self, sighting: Sighting, rig: Rig, observed: Observed, learned: Prior) -> _Outcome:
+        """The body's stages; then each hand and the face, and the body to meet them; then collisions."""
+        body, config, shared = self.body, self.config, self._prior_terms
+        shown, alone = parts_in(config, body, sighting), self.prior is not None and self.prior.alone
+        prior = with_free_pose(learned) if alone else learned
+        if isinstance(config, MeshConfig):
+            bodies = run_adam(config, body, sighting, observed, prior, shown, shared)
+            return _Outcome(bodies, shown, Solution.at(learned, without_parts(bodies)))
+        if alone:
+            first = [s.model_copy(update={"steps": config.own_prior.alone_steps}) for s in config.stages[:1]]
+            config = config.model_copy(update={"stages": (*first, *config.stages[1:])})
+        judged = solution = run_stages(config, rig, observed, prior, shared)
+        if alone:  # the judge of quality knows only the learned prior
+            judged = Solution.at(replace(learned, mean=solution.bodies), solution.bodies)
+
+        parts = [fit_part(config, body, part, sighting, solution.bodies, who) for part, who in shown.items()]
+        collisions = config.collisions if self.collisions else None
+        terms = [*last_terms(config, rig, observed, solution), *shared] if parts or collisions else []
+        if parts:
+            terms += guiding_terms(config, body, sighting, parts)
+            solution = met(parts, terms, solution, config.meeting_steps)
+        if collisions:
+            solution = untangled(collisions, spheres_of(body, self.device), terms, solution)
+        fitted = {fit.part: fit.fitted.cpu().numpy() for fit in parts}
+        return _Outcome(assembled(solution.bodies, parts), fitted, judged)
 
 
 def _as_numpy(values: ArrayLike | Tensor) -> ArrayLike:
@@ -193,6 +255,10 @@ def fit_keypoints(
     `camera` is one camera or one per person, and `camera_sigma_deg` how far its pitch, roll and field of view
     may be off. `betas` or `height_m`, one or per person, is held fixed. People do not affect one another;
     one who cannot be fitted gets a `status` that says why.
+
+    Hands and face are fitted where the layout has their points. `collisions` takes limbs out of the body.
+    `prior` is "learned", or "gmm", "vposer" or such a file to join it; add ":alone" to replace it instead.
+    By default an installed one joins.
     """
     points = as_keypoints(_as_numpy(keypoints), layout)
     if points.ndim > 3:

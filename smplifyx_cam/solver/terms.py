@@ -44,7 +44,7 @@ class Term(Protocol):
     def __call__(self, bodies: Bodies) -> Residuals: ...
 
 
-def student_t(squared: Tensor, dof: float, dimensions: int = 2) -> tuple[Tensor, Tensor]:
+def student_t(squared: Tensor, dof: float | Tensor, dimensions: int = 2) -> tuple[Tensor, Tensor]:
     """The energy of squared errors under a Student t, and the square root of their reweighting."""
     return (dof + dimensions) * (squared / dof).log1p(), ((dof + dimensions) / (dof + squared)).sqrt()
 
@@ -64,7 +64,8 @@ class Reprojection:
     """(K, 2, B): the keypoints in the view's image plane."""
     whiten: Tensor
     """(K, 2, 2, B): from a miss in that plane, through the lens, to standard deviations. Zero where unseen."""
-    dof: float
+    dof: float | Tensor
+    """One, or one for each person."""
 
     def __call__(self, bodies: Bodies) -> Residuals:
         posed = self.rig.pose(bodies.rotations, bodies.shape)
