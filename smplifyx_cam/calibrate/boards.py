@@ -139,7 +139,9 @@ def _shrunk(grey: NDArray, side_px: int) -> NDArray:
 def _refined(grey: NDArray, small: NDArray, rough: NDArray, reach: float = 0.3) -> NDArray:
     """Corners found in `small`, placed in `grey`. `reach` is the share of a square that has no other edge."""
     scale = np.divide(grey.shape, small.shape)[::-1]
-    corners = ((rough.reshape(-1, 2) + 0.5) * scale - 0.5).astype(np.float32)
+    corners = ((rough.reshape(-1, 2) + 0.5) * scale - 0.5).astype(np.float32, order="C")
     apart = np.linalg.norm(corners[:, None] - corners, axis=-1)
     half = int(np.clip(reach * apart[apart > 0].min(initial=1e4), 2, 11 * scale[0]))
-    return cv2.cornerSubPix(grey, corners[:, None], (half, half), (-1, -1), _SUBPIXEL_STOP).reshape(-1, 2)
+    return cv2.cornerSubPix(grey, corners.reshape(-1, 1, 2), (half, half), (-1, -1), _SUBPIXEL_STOP).reshape(
+        -1, 2
+    )

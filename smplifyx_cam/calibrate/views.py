@@ -19,7 +19,7 @@ from smplifyx_cam.io.video import Video, is_video
 _FRAMES_SEARCHED = 90
 _SHORTEST_INTERVAL_S = 0.1
 # Views whose outlines are nearer than this, in image diagonals, repeat each other's errors.
-_MIN_DIFFERENCE = 0.01
+_MIN_DIFFERENCE = 0.002
 
 
 @dataclass

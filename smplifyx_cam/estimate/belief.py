@@ -9,6 +9,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from smplifyx_cam.geometry.camera import FULL_FRAME_DIAGONAL_MM
+
 PITCH, ROLL, LOG_FOCAL = range(3)
 
 
@@ -31,11 +33,11 @@ class Cue:
         return (self.dof + 1) / (self.dof * self.scale**2 + (value - self.centre) ** 2)
 
 
-# An ordinary photo: about level, through a phone's 26 mm lens.
+# An ordinary photo: about level, through a 31 mm lens, the median of the distribution that Pano360 uses.
 PRIOR = (
     Cue("prior", PITCH, 0.0, np.radians(15), dof=40),
     Cue("prior", ROLL, 0.0, np.radians(4), dof=3),
-    Cue("prior", LOG_FOCAL, np.log(0.6), 0.45, dof=30),
+    Cue("prior", LOG_FOCAL, np.log(31 / FULL_FRAME_DIAGONAL_MM), 0.45, dof=30),
 )
 
 

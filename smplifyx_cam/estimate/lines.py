@@ -23,9 +23,10 @@ _NUDGE = 2e-4
 _STEP_LENGTHS = np.array([0.3, 1, 3])
 _YAW_PRECISION = 10.0  # keeps a yaw that no segment supports from wandering
 
-# The curvature knows nothing of walls out of true or of an off-centre principal point.
+# The curvature knows nothing of walls out of true or of the principal point, which in calibrated cameras
+# is typically about a degree off centre.
 _SIGMA_FACTOR = 1.4
-_SIGMA_FLOOR = np.array([np.radians(0.6), np.radians(0.3), 0.02])
+_SIGMA_FLOOR = np.array([np.radians(0.9), np.radians(0.3), 0.02])
 
 
 def camera_from_lines(segments: Segments, belief: Belief) -> tuple[NDArray, NDArray] | None:
