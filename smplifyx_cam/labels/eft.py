@@ -16,11 +16,10 @@ from smplifyx_cam.errors import InputError
 from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.keypoints.coco import CocoAnnotations
 from smplifyx_cam.keypoints.json_files import blamed_on, read_unpacked
+from smplifyx_cam.labels.spec_frame import BOX_MARGIN, BOX_UNIT_PX
 from smplifyx_cam.start.given import GivenStarts
 from smplifyx_cam.start.smpl import SMPL_PELVIS, starts_from_smpl
 
-BOX_UNIT_PX, BOX_MARGIN = 200.0, 1.2
-"""A crop's side is 200 times its `scale`, and 1.2 times the longer side of the annotation's box."""
 # How far a crop's centre and side may be from the annotation's, as a share of the side.
 _SAME_BOX = 0.15
 

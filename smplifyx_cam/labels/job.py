@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from smplifyx_cam.errors import InputError
-from smplifyx_cam.estimate import GivenCamera
 from smplifyx_cam.fits import load_fits
 from smplifyx_cam.fitting.rebuild import bodies_of
 from smplifyx_cam.geometry import batch_last as bl
-from smplifyx_cam.io.cameras import KnownCameras, read_cameras
 from smplifyx_cam.keypoints.coco import CocoAnnotations, read_coco
 from smplifyx_cam.keypoints.people import People
 from smplifyx_cam.labels.eft import EftFits, read_eft
-from smplifyx_cam.photos.batch import Batch, Picture, PictureProblem
+from smplifyx_cam.photos.batch import Batch, Picture
 from smplifyx_cam.photos.job import refuse_impossible_lens
+from smplifyx_cam.photos.known_cameras import CameraFile
 from smplifyx_cam.photos.settings import PhotoSettings, digest
 from smplifyx_cam.run.chunks import ORDER_KEY, ChunkResult
 from smplifyx_cam.run.job import Job
@@ -36,6 +35,7 @@ PRIOR_CAMERA_NOTE = (
 @dataclass(frozen=True)
 class _CocoChunk:
     batch: Batch
+    annotations: Path
     rows: NDArray
     keypoints: NDArray
     reasons: NDArray
@@ -45,7 +45,7 @@ class _CocoChunk:
         result = self.batch()
         status = np.where(self.reasons == "", result.fits.status, self.reasons)
         fits = result.fits.with_arrays(status=status, keypoints2d=self.keypoints, **{ORDER_KEY: self.rows})
-        return ChunkResult(fits, result.record)
+        return ChunkResult(fits.with_arrays(annotations_file=str(self.annotations)), result.record)
 
 
 def _starts_from_fits(path: Path, coco: CocoAnnotations, settings: PhotoSettings) -> GivenStarts:
@@ -76,15 +76,6 @@ def _names_on_disk(folder: Path, names: NDArray) -> NDArray:
     raise InputError(f"None of the annotated images is in {folder}; it should hold {names[0] or 'them'}.")
 
 
-def _picture(name: str, people: People, size: NDArray, cameras: KnownCameras | None) -> Picture:
-    known_size = (int(size[0]), int(size[1])) if size.min() > 0 else None
-    try:
-        camera = cameras.get(name, *known_size) if cameras and known_size else None
-    except InputError as error:
-        return Picture(name, people, known_size, problem=PictureProblem("no_camera", error))
-    return Picture(name, people, known_size, camera)
-
-
 def coco_job(
     annotations: Path,
     settings: PhotoSettings,
@@ -93,8 +84,6 @@ def coco_job(
     cameras_file: Path | None = None,
     layout: str | None = None,
 ) -> Job:
-    if cameras_file and settings.camera != GivenCamera():
-        raise InputError("Give --cameras or the other camera options, not both.")
     record = Record("label-coco" if settings.refine else "eft-init", settings.described())
     coco = read_coco(annotations, layout)
     if not len(coco):
@@ -111,8 +100,13 @@ def coco_job(
         names = _names_on_disk(root, names)
     refuse_impossible_lens(settings.camera, {(w, h) for w, h in sizes.tolist() if min(w, h) > 0})
 
-    cameras = cameras_file and read_cameras(cameras_file)
-    if not (root or cameras or settings.camera.pitch_deg is not None):
+    blanks = [
+        Picture(str(n), size=(w, h) if min(w, h) > 0 else None)
+        for n, (w, h) in zip(names, sizes.tolist(), strict=True)
+    ]
+    if cameras_file:
+        blanks = CameraFile.read(cameras_file, settings.camera).attach(blanks, record.notes)
+    elif not root and settings.camera.pitch_deg is None:
         record.notes.append(PRIOR_CAMERA_NOTE)
     starts: EftFits | GivenStarts | None = None
     if eft and (eft.is_dir() or eft.suffix == ".npz"):
@@ -127,7 +121,7 @@ def coco_job(
         record.fail(annotations, problem)
     record.used |= {"keypoints": str(annotations.absolute()), "device": str(settings.fitter().device)}
     record.counts["pictures"] = len(used)
-    step = _IMAGES_TO_DECODE if root and not cameras else _IMAGES_WITHOUT_PIXELS
+    step = _IMAGES_TO_DECODE if root and not cameras_file else _IMAGES_WITHOUT_PIXELS
 
     def task(index: int) -> _CocoChunk:
         pictures, last = [], min((index + 1) * step, len(used))
@@ -135,26 +129,12 @@ def coco_job(
             rows = order[firsts[image] : firsts[image + 1]]
             keypoints = coco.keypoints[rows] * (reasons[rows] == "")[:, None, None]
             people = People(keypoints, coco.layout, coco.boxes[rows], coco.ids[rows])
-            pictures.append(_picture(str(names[image]), people, sizes[image], cameras))
+            pictures.append(replace(blanks[image], people=people))
         rows = order[firsts[index * step] : firsts[last]]
         batch = Batch(settings, root, pictures, coco.layout, None if starts is None else starts[rows])
-        return _CocoChunk(batch, rows, coco.keypoints[rows], reasons[rows])
+        return _CocoChunk(batch, annotations.absolute(), rows, coco.keypoints[rows], reasons[rows])
 
-    known = [
-        _picture(str(n), People.of(np.zeros(0), coco.layout), s, cameras).camera
-        for n, s in zip(names, sizes, strict=True)
-        if cameras
-    ]
-    if cameras and None in known:
-        if not any(known):
-            raise InputError(
-                f"{cameras_file} has a camera for none of the annotated images, such as {names[0]}."
-            )
-        record.notes.append(
-            f"{known.count(None)} images are not in {cameras_file}; their cameras are estimated."
-        )
-    inputs = digest(
-        str(root), coco.keypoints, coco.boxes, coco.ids, coco.image_rows, reasons, names, sizes, known, starts
-    )
+    people = (coco.keypoints, coco.boxes, coco.ids, coco.image_rows, reasons, starts)
+    inputs = digest(str(root), people, names, sizes, [blank.camera for blank in blanks if blank.camera])
     chunk_sizes = [min(step, len(used) - first) for first in range(0, len(used), step)]
     return Job(record, inputs, settings.body, chunk_sizes, task)

@@ -1,0 +1,1 @@
+"""Score fits against truth, as the SPEC paper does."""
