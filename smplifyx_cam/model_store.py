@@ -8,10 +8,13 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
+from smplifyx_cam.body import spin_regressors
 from smplifyx_cam.body.files import (
     GENDERS,
     OPEN_BODY,
@@ -102,16 +105,29 @@ def _installed_priors() -> list[Installed]:
     return [*found, Installed("prior", "learned", ASSETS / "start.safetensors")]
 
 
+def _install_spin_regressor(content: bytes, name: str) -> Installed | None:
+    kind = spin_regressors.install_regressor(content)
+    return next((model for model in _installed_spin_regressors() if model.name == kind), None)
+
+
+def _installed_spin_regressors() -> list[Installed]:
+    parts = {"spin-extra": "hips", "h36m": "evaluation"}
+    found = [Installed(part, name, spin_regressors.regressor_path(name)) for name, part in parts.items()]
+    return [model for model in found if model.path.is_file()]
+
+
 # For each suffix, who may recognise such a file; and for each part, what is there, the one in use first.
 _INSTALLERS: dict[str, tuple[Installer, ...]] = {
     ".npz": (_install_body,),
     ".pkl": (_install_body, _install_prior),
     **dict.fromkeys((".ckpt", ".pt", ".pth"), (_install_camcalib, _install_prior)),
+    ".npy": (_install_spin_regressor,),
     ".onnx": (_install_detector,),
     ".tflite": (_install_detector,),
 }
 _FINDERS: tuple[Callable[[], list[Installed]], ...] = (
     _installed_bodies,
+    _installed_spin_regressors,
     _installed_detectors,
     _installed_cameras,
     _installed_priors,
@@ -143,12 +159,22 @@ def load_body(body: Body | str | Path | None = None) -> Body:
         path = _installed_bodies()[0].path
     else:
         path = Path(body) if Path(body).suffix else find(str(body), "body").path
-    return _read_body_once(path.resolve(), path.stat().st_mtime_ns)
+    marked_hips = spin_regressors.regressor_path("spin-extra").is_file()
+    return _read_body_once(path.resolve(), path.stat().st_mtime_ns, marked_hips)
 
 
 @lru_cache(maxsize=4)
-def _read_body_once(path: Path, modified_ns: int) -> Body:
-    return read_body(path)
+def _read_body_once(path: Path, modified_ns: int, marked_hips: bool) -> Body:
+    body = read_body(path)
+    if marked_hips and len(body.template) == spin_regressors.SMPL_VERTICES:
+        return replace(
+            body,
+            extras={
+                **body.extras,
+                "J_regressor_extra": np.load(spin_regressors.regressor_path("spin-extra")),
+            },
+        )
+    return body
 
 
 def _files(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:

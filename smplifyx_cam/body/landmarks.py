@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from smplifyx_cam.body.files import surface_vertex_ids
 from smplifyx_cam.body.model import Body
 from smplifyx_cam.body.skeleton import JOINT, SURFACE_POINTS
+from smplifyx_cam.body.spin_regressors import EXTRA_HIPS
 
 # Offsets are in metres, for the left side, by the joint that carries them.
 Offsets = dict[str, dict[str, tuple[float, float, float]]]
@@ -72,9 +73,14 @@ def landmark(body: Body, name: str) -> Landmark | None:
     if name.startswith("vertex:"):
         return Landmark(vertices={int(name.removeprefix("vertex:")): 1.0})
     if name == "origin":  # the mid-hip, less whatever moves with the thighs
-        hips = landmark(body, "mid_hip")
-        assert hips is not None
-        return Landmark(hips.joints, offsets={0: hips.offsets[0]})
+        left, right = (Landmark({JOINT[hip]: 1.0}, offsets={0: _offsets(body, hip)[0]}) for hip in EXTRA_HIPS)
+        return left.midpoint(right)
+    if name in EXTRA_HIPS and "J_regressor_extra" in body.extras:
+        shares = body.extras["J_regressor_extra"][EXTRA_HIPS[name]]
+        placements = {
+            joint: offset * (np.arange(offset.shape[1]) > 0) for joint, offset in _offsets(body, name).items()
+        }
+        return Landmark(vertices={int(v): float(shares[v]) for v in shares.nonzero()[0]}, offsets=placements)
     if name in _MIDPOINTS:
         a, b = (landmark(body, end) for end in _MIDPOINTS[name])
         return a.midpoint(b) if a and b else None

@@ -33,6 +33,7 @@ def fit(
     keypoints: options.Keypoints = None,
     layout: options.Layout = None,
     detector: options.DetectorName = None,
+    cameras: options.Cameras = None,
     calib: cam.Calib = None,
     calib_name: cam.CalibName = None,
     focal_px: cam.FocalPx = None,
@@ -71,5 +72,5 @@ def fit(
         camera_method=camera_method,
     )
     to = Destination(out or default_out(inputs[0]), overwrite, max_pictures, max_meshes)
-    job = photo_job(inputs, settings, keypoints, layout, to.out)
+    job = photo_job(inputs, settings, keypoints, layout, to.out, cameras)
     options.conclude(run_command(job, to, workers, shard, scheduler)[1], to.out)

@@ -15,12 +15,6 @@ Annotations = Annotated[
     Path, typer.Argument(help="Keypoint annotations in COCO's layout: .json or .json.gz.")
 ]
 Images = Annotated[Path | None, typer.Option(help="The folder that the file names are relative to.")]
-Cameras = Annotated[
-    Path | None,
-    typer.Option(
-        help="Known cameras: `camera`'s output, or CamCalib's .pkl files.", rich_help_panel="Camera"
-    ),
-]
 
 
 def label_coco(
@@ -32,7 +26,7 @@ def label_coco(
     max_pictures: options.MaxPictures = 0,
     max_meshes: options.MaxMeshes = 0,
     layout: options.Layout = None,
-    cameras: Cameras = None,
+    cameras: options.Cameras = None,
     calib: cam.Calib = None,
     calib_name: cam.CalibName = None,
     focal_px: cam.FocalPx = None,
@@ -83,7 +77,7 @@ def eft_init(
     overwrite: options.Overwrite = False,
     max_pictures: options.MaxPictures = 0,
     layout: options.Layout = None,
-    cameras: Cameras = None,
+    cameras: options.Cameras = None,
     camera_method: cam.Method = CameraMethod.AUTO,
     body: options.BodyName = None,
     device: options.Device = "auto",

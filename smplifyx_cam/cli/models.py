@@ -51,7 +51,7 @@ def list_models() -> None:
 
     parts = set()
     for model in model_store.installed():
-        print(f"{' ' if model.part in parts else '*'} {model.part:<10} {model.name:<18} {model.path}")
+        print(f"{' ' if model.part in parts else '*'} {model.part:<10} {model.name:<22} {model.path}")
         parts.add(model.part)
 
 

@@ -27,11 +27,20 @@ MaxMeshes = Annotated[int, _option("Output", "Write at most so many meshes.", "-
 
 Keypoints = Annotated[
     Path | None,
-    _option("Keypoints", "OpenPose, MMPose, COCO or `detect` JSON, or a folder of them.", "--keypoints"),
+    _option(
+        "Keypoints", "OpenPose, MMPose, COCO or `detect` JSON, a folder of them, or an npz.", "--keypoints"
+    ),
 ]
 Layout = Annotated[str | None, _option("Keypoints", "Their layout, such as coco17 or body25.", "--layout")]
 DetectorName = Annotated[
     str | None, _option("Keypoints", "A name from `models list`, or mmpose:CONFIG,CHECKPOINT.", "--detector")
+]
+
+Cameras = Annotated[
+    Path | None,
+    _option(
+        "Camera", "A camera for each image: `camera`'s output, CamCalib's .pkl files, or an npz.", "--cameras"
+    ),
 ]
 
 BodyName = Annotated[

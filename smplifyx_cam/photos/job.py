@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from smplifyx_cam.camera_method import CameraMethod
@@ -13,7 +14,9 @@ from smplifyx_cam.fits import Fits
 from smplifyx_cam.io.images import photo_size_and_orientation
 from smplifyx_cam.io.inputs import find_photos
 from smplifyx_cam.keypoints import KeypointSource, open_keypoints
+from smplifyx_cam.labels.tables import Table
 from smplifyx_cam.photos.batch import Batch, Picture, PictureProblem
+from smplifyx_cam.photos.known_cameras import CameraFile
 from smplifyx_cam.photos.settings import PhotoSettings, digest
 from smplifyx_cam.run.chunks import ChunkResult
 from smplifyx_cam.run.job import Destination, Job, run_in_memory, run_job
@@ -66,12 +69,18 @@ def _stored_sizes(root: Path, names: Sequence[Path]) -> Iterable[tuple[int, int]
         yield from [(width, height), (height, width)][: 2 if orientation >= 5 else 1]
 
 
-def _with_keypoints(root: Path, name: Path, source: KeypointSource) -> Picture:
+def _with_keypoints(root: Path, name: Path, source: KeypointSource | Table) -> Picture:
     try:
         size, orientation = photo_size_and_orientation(root / name)
         return Picture(name.as_posix(), source.people(name, size, orientation), size)
     except InputError as error:
         return Picture(name.as_posix(), problem=PictureProblem("unreadable", error))
+
+
+def _sized(root: Path, picture: Picture) -> Picture:
+    with suppress(InputError):  # reported when the photo's turn comes
+        return replace(picture, size=picture.size or photo_size_and_orientation(root / picture.name)[0])
+    return picture
 
 
 def photo_job(
@@ -80,6 +89,7 @@ def photo_job(
     keypoints: Path | None,
     layout: str | None,
     out: Path | None,
+    cameras: Path | None = None,
 ) -> Job:
     if (
         keypoints is None
@@ -95,16 +105,28 @@ def photo_job(
     if out and any(root.resolve().is_relative_to((out / own).resolve()) for own in ("pictures", "meshes")):
         raise InputError(f"The photos are in {root}, where the results would go; give another -o.")
     refuse_impossible_lens(settings.camera, _stored_sizes(root, names))
-    record = Record("fit", settings.described(), counts={"pictures": len(names)})
+    record = Record("fit", settings.described())
     if keypoints is None:
         detector = settings.load_detector()
         pictures, step = [Picture(name.as_posix()) for name in names], _PHOTOS_TO_DETECT
         points = detector.layout
         record.used["keypoints"] = record.settings["detector"] = detector.name
     else:
-        source = open_keypoints(keypoints, layout, names)
+        source: KeypointSource | Table
+        if keypoints.suffix.lower() == ".npz":
+            source = Table.read(keypoints)
+            names = [name for name in names if source.rows_of(name)]  # a test set may list only some frames
+            if not names:
+                raise InputError(f"{keypoints} lists none of the photos in {root}.")
+        else:
+            source = open_keypoints(keypoints, layout, names)
         pictures, step = [_with_keypoints(root, name, source) for name in names], _PHOTOS_WITH_KEYPOINTS
         points, record.used["keypoints"] = source.layout, f"{keypoints} ({source.layout})"
+    if cameras is not None:
+        pictures = CameraFile.read(cameras, settings.camera).attach(
+            [_sized(root, p) for p in pictures], record.notes
+        )
+    record.counts["pictures"] = len(pictures)
     record.used["device"] = str(settings.fitter().device)
     groups = [pictures[first : first + step] for first in range(0, len(pictures), step)]
     file_bytes = [path.stat().st_size if (path := root / name).exists() else 0 for name in names]
@@ -125,6 +147,7 @@ def fit_images(
     layout: str | None = None,
     detector: str | None = None,
     camera: GivenCamera | None = None,
+    cameras: str | Path | None = None,
     camera_method: CameraMethod | str = CameraMethod.AUTO,
     body: str | Path | None = None,
     config: str | Path = "default",
@@ -155,8 +178,8 @@ def fit_images(
         camera=camera or GivenCamera(),
         camera_method=CameraMethod(camera_method),
     )
-    folder = None if out is None else Path(out)
-    job = photo_job(paths, settings, None if keypoints is None else Path(keypoints), layout, folder)
+    folder, keypoint_path, camera_path = (None if p is None else Path(p) for p in (out, keypoints, cameras))
+    job = photo_job(paths, settings, keypoint_path, layout, folder, camera_path)
     if folder is None:
         return run_in_memory(job)
     finished = run_job(job, Destination(folder, overwrite))
