@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from smplifyx_cam.fitting.single_view import fit_keypoints
     from smplifyx_cam.geometry.camera import Camera
     from smplifyx_cam.photos.job import fit_images
+    from smplifyx_cam.views.fit import fit_views
 
 __all__ = [
     "Camera",
@@ -20,6 +21,7 @@ __all__ = [
     "estimate_camera",
     "fit_images",
     "fit_keypoints",
+    "fit_views",
     "load_fits",
 ]
 
@@ -29,6 +31,7 @@ _HOMES = {
     "Fits": "fits",
     "load_fits": "fits",
     "fit_keypoints": "fitting.single_view",
+    "fit_views": "views.fit",
     "Camera": "geometry.camera",
     "GivenCamera": "estimate",
     "estimate_camera": "estimate",
