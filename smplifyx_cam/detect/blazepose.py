@@ -84,6 +84,11 @@ class BlazePose:
         every_pass = [landmarks for passes in attempts for landmarks in passes]
         return replace(surest, points=_consensus(every_pass, surest.region.side))
 
+    def near(self, rgb: NDArray[np.uint8], region: Region) -> Landmarks:
+        """One pass, in the region that a neighbouring frame suggests."""
+        patch = Patch.around(rgb, region, self._final_model.size)
+        return _in_region(self._final_model, patch, region, mirror=False)
+
     def _attempt(self, patch: Patch, box: NDArray, longer: float, mirror: bool) -> list[Landmarks]:
         """The best of the first crops, then the crop that it suggests, plain and mirrored."""
         tries = []

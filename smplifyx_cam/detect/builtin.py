@@ -1,5 +1,7 @@
 """The detector that needs no registration: Google's landmark models in the boxes of a person finder."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -8,6 +10,7 @@ from smplifyx_cam.detect import PersonFinder, downloads
 from smplifyx_cam.detect.blazepose import NAMES, BlazePose, Landmarks
 from smplifyx_cam.detect.face import FaceMesh, with_head_from
 from smplifyx_cam.detect.hands import Hands
+from smplifyx_cam.detect.leads import Lead
 from smplifyx_cam.keypoints.checks import cleaned
 from smplifyx_cam.keypoints.people import People, largest_first
 from smplifyx_cam.layouts import LAYOUTS, take_points
@@ -35,6 +38,14 @@ class BuiltinDetector:
         kept = sorted(distinct_people(found))
         keypoints = np.array([self._keypoints(rgb, found[index]) for index in kept])
         return People.of(keypoints, self.layout, boxes[kept])
+
+    def follow(self, rgb: NDArray[np.uint8], leads: Sequence[Lead]) -> list[Lead]:
+        found = [
+            self._pose.near(rgb, lead.region) if lead.region else self._pose.in_box(rgb, lead.box)
+            for lead in leads
+        ]
+        kept = [body for body in found if body.is_person and body.next_region.side >= MIN_PERSON_PX]
+        return [Lead.around(self._keypoints(rgb, body), body.next_region) for body in kept]
 
     def _keypoints(self, rgb: NDArray[np.uint8], body: Landmarks) -> NDArray:
         face = self._face.find(rgb, body)

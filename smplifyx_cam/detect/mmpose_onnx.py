@@ -1,6 +1,7 @@
 """MMPose's ONNX exports on onnxruntime: YOLOX for the boxes, RTMPose or RTMW for the points."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from smplifyx_cam.detect import PersonFinder
 from smplifyx_cam.detect.crops import Patch, Region, resized
+from smplifyx_cam.detect.leads import Lead, follow_boxes
 from smplifyx_cam.detect.mmpose_files import POSE_LAYOUTS
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.keypoints.checks import cleaned
@@ -93,9 +95,14 @@ class RtmPose:
 
     def detect(self, rgb: NDArray[np.uint8]) -> People:
         boxes = self._finder.person_boxes(rgb)
-        if not len(boxes):
-            return People.of(np.zeros(0), self.layout)
-        boxes = largest_first(boxes)
+        return (
+            self._in_boxes(rgb, largest_first(boxes)) if len(boxes) else People.of(np.zeros(0), self.layout)
+        )
+
+    def follow(self, rgb: NDArray[np.uint8], leads: Sequence[Lead]) -> list[Lead]:
+        return follow_boxes(self._in_boxes, rgb, leads)
+
+    def _in_boxes(self, rgb: NDArray[np.uint8], boxes: NDArray) -> People:
         width, height = self._graph.input_size
         regions = [
             Region(box[:2] + box[2:] / 2, _BOX_PADDING * max(box[2], box[3] * width / height))

@@ -4,13 +4,14 @@ An MMPose config is a Python program, and mmpose runs it. So this is used only w
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from smplifyx_cam.detect import PersonFinder
+from smplifyx_cam.detect.leads import Lead, follow_boxes, leads_of
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.keypoints.checks import cleaned
 from smplifyx_cam.keypoints.naming import standard_name
@@ -48,8 +49,8 @@ class MMPosePackage:
         self._apis, self._lock = apis, threading.Lock()  # mmengine keeps global state.
 
     def detect(self, rgb: NDArray[np.uint8]) -> People:
-        bgr = np.ascontiguousarray(rgb[..., ::-1])
         if self._finder is None:
+            bgr = np.ascontiguousarray(rgb[..., ::-1])
             with self._lock:
                 keypoints = self._keypoints(self._apis.inference_bottomup(self._model, bgr))
             keypoints = keypoints[keypoints[..., 2].sum(-1) >= _MIN_MEAN_SCORE * len(self._names)]
@@ -57,6 +58,15 @@ class MMPosePackage:
         boxes = largest_first(self._finder.person_boxes(rgb))
         if not len(boxes):  # Given no box, mmpose would take the whole picture for a person.
             return People.of(np.zeros(0), self.layout)
+        return self._in_boxes(rgb, boxes)
+
+    def follow(self, rgb: NDArray[np.uint8], leads: Sequence[Lead]) -> list[Lead]:
+        return (
+            leads_of(self.detect(rgb)) if self._finder is None else follow_boxes(self._in_boxes, rgb, leads)
+        )
+
+    def _in_boxes(self, rgb: NDArray[np.uint8], boxes: NDArray) -> People:
+        bgr = np.ascontiguousarray(rgb[..., ::-1])
         with self._lock:
             samples = self._apis.inference_topdown(self._model, bgr, boxes, bbox_format="xywh")
         return People.of(self._keypoints(samples), self.layout, boxes)
