@@ -65,9 +65,9 @@ face:
 meeting_steps: 5
 # Only when collisions are asked for, and only for people who have one.
 collisions:
-  only_above_m: 0.012
+  only_above_m: 0.016
   allowed_m: 0.004
-  sigma_m: 0.003
-  pairs: 12
-  rounds: 4
+  sigma_m: 0.008
+  pairs: 16
+  rounds: 6
   steps: 2

@@ -32,11 +32,11 @@ class Skeleton:
         """(J, 3, B), in the root's frame, from the origin."""
         return self.rig.pose(_without_root(bodies.rotations), bodies.shape[: self.rig.shapes]).points
 
-    def rest_positions(self, shape: Tensor) -> Tensor:
-        """The same in the canonical rest pose."""
+    def rest_positions(self, betas: Tensor) -> Tensor:
+        """The same in the canonical rest pose, with no placement to move the origin."""
         rig = self.rig
         table = torch.cat([rig.rest.view(rig.count, -1, 1), rig.shape_table], 2).unflatten(1, (-1, 3)).sum(1)
-        return table[..., :1] + table[..., 1:] @ shape[: rig.shapes]
+        return table[..., :1] + table[..., 1 : 1 + len(betas)] @ betas
 
 
 def _without_root(rotations: Tensor) -> Tensor:

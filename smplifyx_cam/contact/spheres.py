@@ -135,7 +135,7 @@ class Spheres:
 
     def overlaps(self, bodies: Bodies, rows: int) -> Overlaps:
         frames, joints = self.skeleton.frames(bodies.rotations), self.skeleton.positions(bodies)
-        shifts = joints - bl.apply(frames, self.skeleton.rest_positions(bodies.shape))
+        shifts = joints - bl.apply(frames, self.skeleton.rest_positions(bodies.shape[:BETAS]))
         moves = torch.tensordot(self.weights, torch.cat([frames, shifts[:, :, None]], 2), 1)
         rest = self.basis[..., :1] + self.basis[..., 1:] @ bodies.shape[:BETAS]
         centres, radii = bl.apply(moves[:, :, :3], rest[:, :3]) + moves[:, :, 3], rest[:, 3].T
