@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from smplifyx_cam.cli.options import EXIT_SOME
 from smplifyx_cam.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,7 +55,6 @@ def _calibrate(inputs: list[Path], board: "Board", out: Path, coverage: Path) ->
     from smplifyx_cam.calibrate.outputs import draw_coverage, write_calibration
     from smplifyx_cam.calibrate.solve import fit_lens
     from smplifyx_cam.calibrate.views import gather_views, most_varied
-    from smplifyx_cam.cli.options import EXIT_SOME
     from smplifyx_cam.io.images import write_picture
 
     views = gather_views(inputs, board, exclude=coverage)

@@ -8,6 +8,7 @@ import typer
 
 from smplifyx_cam.camera_method import CameraMethod
 from smplifyx_cam.cli import camera_options as options
+from smplifyx_cam.cli.options import EXIT_NONE, EXIT_SOME, MAX_PICTURES, MaxPictures, Overwrite
 
 _PICTURE_SIDE_PX = 1600
 
@@ -18,8 +19,8 @@ def camera(
         Path | None,
         typer.Option("--out", "-o", help="Folder for the results. By default INPUT_cameras, here."),
     ] = None,
-    pictures: Annotated[int, typer.Option(min=0, help="Draw the horizon on this many photos at most.")] = 100,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")] = False,
+    max_pictures: MaxPictures = MAX_PICTURES,
+    overwrite: Overwrite = False,
     calib: options.Calib = None,
     calib_name: options.CalibName = None,
     focal_px: options.FocalPx = None,
@@ -32,7 +33,6 @@ def camera(
     """Estimate each photo's pitch, roll and field of view, and draw its horizon."""
     import cv2
 
-    from smplifyx_cam.cli.options import EXIT_NONE, EXIT_SOME
     from smplifyx_cam.errors import InputError
     from smplifyx_cam.estimate import check_method, estimate_camera
     from smplifyx_cam.io.cameras import CAMERAS_FILE, write_cameras
@@ -62,7 +62,7 @@ def camera(
         angles = (estimate.camera.pitch_deg, estimate.camera.roll_deg, estimate.camera.vfov_deg)
         cells = (f"{a:z7.1f} +-{sigma:4.1f}" for a, sigma in zip(angles, estimate.sigma_deg, strict=True))
         print(f"{''.join(cells)}  {estimate.source:20} {name}")
-        if len(estimates) <= pictures:
+        if len(estimates) <= max_pictures:
             size = [
                 max(1, side * _PICTURE_SIDE_PX // max(*photo.size, _PICTURE_SIDE_PX)) for side in photo.size
             ]
@@ -71,6 +71,8 @@ def camera(
 
     if estimates:
         write_cameras(out / CAMERAS_FILE, estimates, failed)
-        print(f"Cameras are in {out / CAMERAS_FILE}" + (f", and pictures in {horizons}" if pictures else ""))
+        print(
+            f"Cameras are in {out / CAMERAS_FILE}" + (f", and pictures in {horizons}" if max_pictures else "")
+        )
     if failed:
         raise typer.Exit(EXIT_SOME if estimates else EXIT_NONE)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from smplifyx_cam.cli.options import Device
 from smplifyx_cam.errors import InputError
 
 _IMAGENET_REPO = "timm/resnet50.a1_in1k"
@@ -25,7 +26,7 @@ def train_camcalib(
         Path | None, typer.Option(help=f"A ResNet to start from, as safetensors. Default: {_IMAGENET_REPO}.")
     ] = None,
     workers: Annotated[int, typer.Option(min=0, help="Processes that cut crops.")] = 0,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Train the CamCalib camera network on crops of panoramas."""

@@ -25,6 +25,7 @@ _EXIF_LOG_FOCAL_SCALE = 0.025
 # A crop keeps one whole side at most, so the true focal length is at least the tags' bound.
 _CROP_LOG_FOCAL_SHIFT, _CROP_LOG_FOCAL_SCALE = 0.1, 0.15
 _GRAVITY_TAG_SCALE = np.radians(1.5)
+_WIDEST_FOCAL_PER_DIAGONAL = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +144,7 @@ def _estimate(
 ) -> CameraEstimate:
     """`lines` is the state's mean and covariance once the lines are weighed in."""
     mean, covariance = lines or (belief.mean_and_sigma[0], np.diag(belief.mean_and_sigma[1] ** 2))
-    lens = lens or pinhole(*size, np.exp(mean[LOG_FOCAL]) * np.hypot(*size))
+    lens = lens or pinhole(*size, max(np.exp(mean[LOG_FOCAL]), _WIDEST_FOCAL_PER_DIAGONAL) * np.hypot(*size))
     to_vfov = np.diag([1, 1, -np.sin(np.radians(lens.vfov_deg))])
     sources = {cue.source for cue in belief.cues}
     if lines:

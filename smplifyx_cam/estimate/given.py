@@ -11,7 +11,7 @@ _RANGES = {
     "focal_px": (1, 1e7),
     "focal_35mm": (6, 1e4),
     "vfov_deg": (0.1, 170),
-    "pitch_deg": (-90, 90),
+    "pitch_deg": (-180, 180),
     "roll_deg": (-180, 180),
 }
 

@@ -122,7 +122,10 @@ def _lower_keys(record: Any) -> dict[str, Any]:
 
 
 def _from_record(record: dict[str, Any]) -> _Known:
-    given = GivenCamera(pitch_deg=float(record["pitch_deg"]), roll_deg=float(record["roll_deg"]))
+    pitch_deg, roll_deg = float(record["pitch_deg"]), float(record["roll_deg"])
+    if not np.abs([pitch_deg, roll_deg]).max() <= 180:
+        raise ValueError(f"pitch_deg and roll_deg of {record['image']} must lie between -180 and 180")
+    given = GivenCamera(pitch_deg=pitch_deg, roll_deg=roll_deg)
     if "k" in record:
         lens = calibration_from_fields(record, record["image"])
         if lens.size and "vfov_deg" in record:
