@@ -8,6 +8,7 @@ from smplifyx_cam.cli.calibrate import calibrate
 from smplifyx_cam.cli.camera import camera
 from smplifyx_cam.cli.detect import detect
 from smplifyx_cam.cli.evaluate import evaluate
+from smplifyx_cam.cli.export import export
 from smplifyx_cam.cli.fit import fit
 from smplifyx_cam.cli.jobs import merge
 from smplifyx_cam.cli.label_coco import eft_init, label_coco
@@ -30,6 +31,7 @@ app.command()(label_coco)
 app.command()(eft_init)
 app.command()(merge)
 app.command()(evaluate)
+app.command()(export)
 app.command()(report)
 app.command()(detect)
 app.command()(camera)
