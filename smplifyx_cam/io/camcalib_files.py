@@ -12,8 +12,9 @@ from smplifyx_cam.io.atomic import atomic_write
 from smplifyx_cam.resources import models_home
 
 _RELEASED_SHORT_SIDE = 600
-# vfov, pitch, roll: one and a half times SPEC's mean errors on Pano360, since real photos are harder.
-RELEASED_ERROR_DEG = [4.9, 2.9, 1.5]
+_REAL_PHOTO_FACTOR = 1.5  # real photos are harder than the crops of panoramas that errors are measured on
+RELEASED_ERROR_DEG = [_REAL_PHOTO_FACTOR * error for error in (3.24, 1.94, 1.02)]
+"""Of vfov, pitch and roll, from SPEC's mean errors on Pano360."""
 
 
 def camcalib_path() -> Path:
@@ -42,7 +43,7 @@ def install_camcalib(content: bytes, name: str) -> bool:
             raise InputError(f"{name} is an unfinished run; run `train-camcalib` again to finish it.")
         settings = {
             "short_side": checkpoint["recipe"]["short_side"],
-            "error_deg": checkpoint["validation"]["error_deg"],
+            "error_deg": [_REAL_PHOTO_FACTOR * error for error in checkpoint["validation"]["error_deg"]],
         }
     with atomic_write(camcalib_path()) as file:
         file.write(safetensors.numpy.save(weights, {key: json.dumps(v) for key, v in settings.items()}))
