@@ -1,7 +1,7 @@
 """Keypoint files that hold one photo each: OpenPose's, MMPose's, and those that `detect` writes."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,12 @@ class PhotoFile:
     boxes: NDArray | None = None
     ids: NDArray | None = None
     image_size: tuple[int, int] | None = None
+
+    def named(self, names: tuple[str, ...] | None) -> "PhotoFile":
+        keypoints = self.keypoints
+        if names and not keypoints.size:
+            keypoints = np.zeros((len(keypoints), len(names), 3), np.float32)
+        return replace(self, keypoints=keypoints, names=names)
 
 
 class _OurPerson(Struct):
@@ -70,7 +76,6 @@ class _MMPoseMeta(Struct):
 
 
 class _MMPoseDemoFile(Struct):
-    instance_info: list[_MMPoseInstance]
     meta_info: _MMPoseMeta | None = None
 
 
@@ -103,15 +108,20 @@ def parse_photo_file(data: bytes | bytearray) -> PhotoFile:
         return _from_openpose(msgspec.convert(content, _OpenPoseFile, strict=False).people or [])
     if "instance_info" in keys:
         _refuse_video(content["instance_info"])
-        demo = msgspec.convert(content, _MMPoseDemoFile, strict=False)
-        by_id = (demo.meta_info and demo.meta_info.keypoint_id2name) or {}
-        return _from_mmpose(demo.instance_info, tuple(by_id[slot] for slot in sorted(by_id)) or None)
+        return parse_instances(content["instance_info"]).named(mmpose_names(content))
     if not isinstance(content, list):
         raise InputError(
             "Not OpenPose, MMPose or COCO keypoints: no `people`, `instance_info` or `annotations`."
         )
     _refuse_video(content)
-    return _from_mmpose(msgspec.convert(content, list[_MMPoseInstance], strict=False), None)
+    return parse_instances(content)
+
+
+def mmpose_names(content: dict[str, Any]) -> tuple[str, ...] | None:
+    """The points' names, where the demo script's file gives them."""
+    meta = msgspec.convert(content, _MMPoseDemoFile, strict=False).meta_info
+    by_id = (meta and meta.keypoint_id2name) or {}
+    return tuple(by_id[slot] for slot in sorted(by_id)) or None
 
 
 def _refuse_video(entries: Any) -> None:
@@ -151,17 +161,19 @@ def _from_openpose(people: list[_OpenPosePerson]) -> PhotoFile:
     return PhotoFile(body, hands_face=further if further.any() else None)
 
 
-def _from_mmpose(instances: list[_MMPoseInstance], names: tuple[str, ...] | None) -> PhotoFile:
+def parse_instances(content: Any) -> PhotoFile:
+    """MMPose's list of one picture's people."""
+    instances = msgspec.convert(content, list[_MMPoseInstance], strict=False)
     if any(len(instance.keypoints) != len(instance.keypoint_scores) for instance in instances):
         raise InputError("`keypoints` and `keypoint_scores` differ in length.")
     rows = [
         [v for xy, c in zip(i.keypoints, i.keypoint_scores, strict=True) for v in (*xy, c)] for i in instances
     ]
-    keypoints = _points(rows, "keypoints", None if any(rows) or not names else len(names))
+    keypoints = _points(rows, "keypoints")
     corners = np.array([_mmpose_corners(instance.bbox) for instance in instances], float).reshape(-1, 4)
     whole_image = len(instances) == 1 and instances[0].bbox_score == 1 and not corners[0, :2].any()
     kept = 0 if whole_image and keypoints[..., 2].mean() < _NOBODY_BELOW else len(instances)
-    return PhotoFile(keypoints[:kept], names, boxes=corners_to_boxes(corners[:kept]))
+    return PhotoFile(keypoints[:kept], boxes=corners_to_boxes(corners[:kept]))
 
 
 def _mmpose_corners(bbox: list | None) -> _Numbers:

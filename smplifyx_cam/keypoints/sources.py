@@ -58,25 +58,25 @@ def open_keypoints(path: str | Path, layout: str | None, photos: Iterable[str | 
     if layout is not None:
         point_names(layout)
     if path.is_dir():
-        return _from_photo_files(path, layout, _read_folder(path, relative))
+        return from_photo_files(path, layout, _read_folder(path, relative))
     with blamed_on(path):
         data = read_unpacked(path)
         if b'"image_id"' in data or b'"annotations"' in data:
             return _from_coco(path, parse_coco(data, layout), relative)
         file = parse_photo_file(data)
         matches = (
-            match_photos(relative, [PurePath(path.name)], _file_names) if relative[1:] else {relative[0]: 0}
+            match_photos(relative, [PurePath(path.name)], file_names) if relative[1:] else {relative[0]: 0}
         )
         if not matches:
             raise InputError(
                 f"These are one photo's keypoints; for {len(relative)} photos give their folder."
             )
-    return _from_photo_files(
+    return from_photo_files(
         path, layout, {p: m if isinstance(m, InputError) else file for p, m in matches.items()}
     )
 
 
-def _file_names(photo: PurePath) -> list[str]:
+def file_names(photo: PurePath) -> list[str]:
     """As `detect`, OpenPose, MMPose's inferencer and its demo name a photo's file."""
     stems = (photo.name, f"{photo.stem}_keypoints", photo.stem, f"results_{photo.stem}")
     return [f"{stem}.json{packed}" for stem in stems for packed in ("", ".gz")]
@@ -91,7 +91,7 @@ def _files_under(folder: Path) -> Iterator[PurePath]:
 def _read_folder(folder: Path, photos: list[PurePath]) -> dict[PurePath, PhotoFile | InputError]:
     paths = list(_files_under(folder))
     files: dict[PurePath, PhotoFile | InputError] = {}
-    for photo, match in match_photos(photos, paths, _file_names).items():
+    for photo, match in match_photos(photos, paths, file_names).items():
         try:
             if isinstance(match, InputError):
                 raise match
@@ -100,14 +100,14 @@ def _read_folder(folder: Path, photos: list[PurePath]) -> dict[PurePath, PhotoFi
         except InputError as error:
             files[photo] = error.with_traceback(None)
     if not files:
-        wanted = ", ".join(_file_names(photos[0])[::2])
+        wanted = ", ".join(file_names(photos[0])[::2])
         raise InputError(
             f"{folder} has no keypoint file for any photo; for {photos[0]} it would be one of {wanted}."
         )
     return files
 
 
-def _from_photo_files(
+def from_photo_files(
     path: Path, layout: str | None, files: dict[PurePath, PhotoFile | InputError]
 ) -> KeypointSource:
     entries: dict[PurePath, _Entry | InputError] = {
