@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -134,12 +133,6 @@ class Bundle:
         cameras = take(self.scene.cameras, torch.as_tensor(views, device=self.setup.device))
         self.scene = replace(self.scene, cameras=cameras)
         self.reread(self.keypoints[views])
-
-    def with_focal_sigma(self, log_focal_sigma: float) -> Bundle:
-        """A copy to try out, in which the lenses are no longer known."""
-        trial = copy(self)
-        trial.cues = replace(self.cues, log_focal_sigma=np.full(len(self.keypoints), log_focal_sigma))
-        return trial
 
     def projection(self) -> Projection:
         return self.scene.projection(self.scene.points(self.setup.rig), self._noisy(self.sightings))

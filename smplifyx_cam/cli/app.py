@@ -10,12 +10,14 @@ from smplifyx_cam.cli.detect import detect
 from smplifyx_cam.cli.evaluate import evaluate
 from smplifyx_cam.cli.export import export
 from smplifyx_cam.cli.fit import fit
+from smplifyx_cam.cli.fit_mtp import fit_mtp, show_pose
 from smplifyx_cam.cli.jobs import merge
 from smplifyx_cam.cli.label_coco import eft_init, label_coco
 from smplifyx_cam.cli.models import models
 from smplifyx_cam.cli.options import EXIT_REFUSED
 from smplifyx_cam.cli.report import report
 from smplifyx_cam.cli.train_camcalib import train_camcalib
+from smplifyx_cam.cli.train_spec import train_spec
 from smplifyx_cam.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -27,6 +29,8 @@ def _describe() -> None:
 
 
 app.command()(fit)
+app.command()(fit_mtp)
+app.command()(show_pose)
 app.command()(label_coco)
 app.command()(eft_init)
 app.command()(merge)
@@ -37,6 +41,7 @@ app.command()(detect)
 app.command()(camera)
 app.command()(calibrate)
 app.command()(train_camcalib)
+app.command()(train_spec)
 app.add_typer(models, name="models")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -32,11 +33,13 @@ from smplifyx_cam.solver.batch import take
 MOVED = "moved"
 """The status of a frame that does not show the pose that the others do."""
 LEAST_FRAMES, LEAST_SWEEP_DEG = 3, 25.0
+UNMEASURED = Measurements()
 _RELABELLINGS = 3
 _UNEXPLAINED = 8.0
 """The energy of a keypoint that is left unexplained, so that an option gains nothing by having few."""
 _MISFIT_TIMES_TYPICAL, _MISFIT_LEAST_M, _HELD_POSE_MISS_M = 2.5, 0.02, 0.075
 _WRONG_LENS_RATIO, _WRONG_LENS_SIGMAS = 1.2, 4.0
+_PICTURES_LOG_FOCAL_DOUBT = 0.06
 _SETTLED_M = 0.0005
 
 
@@ -62,10 +65,14 @@ class OrbitFitter:
         people: Sequence[NDArray],
         layout: str,
         cues: CameraCues,
-        known: Measurements = Measurements(),
+        known: Measurements = UNMEASURED,
         presented: Presented | None = None,
+        seen_lens: tuple[float, float] = (0.0, 1.0),
     ) -> OrbitFit:
-        """`people` holds each frame's cleaned keypoints (people, K, 3), in the order of the walk."""
+        """`people` holds each frame's cleaned keypoints (people, K, 3), in the order of the walk.
+
+        `seen_lens` is as in `Frames`. With the person's own perspective it tests a calibration.
+        """
         ranked = candidates(people, cues.camera.image_size)
         status = keypoint_status(ranked, layout)
         ranked = np.take_along_axis(ranked, np.argsort(status != "ok", 1, kind="stable")[..., None, None], 1)
@@ -94,7 +101,7 @@ class OrbitFitter:
             elif self.contact:
                 _run_with_contact(bundle, stage, presented)
         if self.check_lens:
-            _check_lens(bundle)
+            _check_lens(bundle, *seen_lens)
         bundle.level()
         recentre(bundle)
 
@@ -203,11 +210,14 @@ def _run_with_contact(bundle: Bundle, stage: BundleStage, presented: Presented |
             break
 
 
-def _check_lens(bundle: Bundle) -> None:
-    """Refuse a calibration whose focal length the person's own perspective rules out."""
+def _check_lens(bundle: Bundle, log_ratio: float, sigma: float) -> None:
+    """Refuse a calibration whose focal length the clip rules out."""
     if bundle.cues.log_focal_sigma.any():
         return
-    trial = bundle.with_focal_sigma(1.0)
+    trial, K = copy(bundle), bundle.cues.camera.K.copy()
+    K[:, :2, :2] *= np.exp(log_ratio)
+    doubt = np.full(len(K), np.hypot(sigma, _PICTURES_LOG_FOCAL_DOUBT))
+    trial.cues = replace(bundle.cues, camera=replace(bundle.cues.camera, K=K), log_focal_sigma=doubt)
     trial.run(BundleStage(free=("pose", "shape", "cameras", "focal"), steps=8, prior_floor=0.3))
     trial.learn_noise()
     given_px, found_px = bundle.camera.K[0, 1, 1], trial.camera.K[0, 1, 1]

@@ -1,0 +1,50 @@
+"""A data set in SPEC-MTP's layout: the frames without their lens's distortion, and one file of labels."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from smplifyx_cam.fits import Fits
+from smplifyx_cam.geometry.camera import Camera
+from smplifyx_cam.keypoints.people import boxes_around
+from smplifyx_cam.labels.training_sets import spec_labels
+
+FOLDER, IMAGES, LABELS = "spec-mtp", "images", "annotations/test.npz"
+
+
+def undistorted(rgb: NDArray, lens: Camera | None) -> NDArray:
+    """As a pinhole with the same K would see it."""
+    if lens is None or not (lens.dist.any() or lens.dist_model == "fisheye"):
+        return rgb
+    if lens.dist_model == "fisheye":
+        return cv2.fisheye.undistortImage(rgb, lens.K, lens.dist[:4], Knew=lens.K)
+    return cv2.undistort(rgb, lens.K, lens.dist)
+
+
+def annotations(fits: Fits, images: list[str], estimates: Camera) -> dict[str, NDArray]:
+    """For fitted rows, whose frames are `images` under IMAGES.
+
+    SPEC tests a method on the `camcalib_` cameras, so those are each frame's own estimate and not the truth.
+    """
+    camera = fits.camera
+    pinhole = replace(camera, dist=np.zeros_like(camera.dist), dist_model=np.full(len(fits), "opencv"))
+    pixels = camera.rays(fits.keypoints2d[..., :2]) @ camera.K[:, :2].mT
+    seen = (fits.keypoints2d[..., 2:] > 0) & np.isfinite(pixels[..., :1])
+    keypoints = np.where(seen, np.concatenate([pixels, fits.keypoints2d[..., 2:]], -1), 0).astype(np.float32)
+    straight = fits.with_arrays(
+        dist=pinhole.dist,
+        dist_model=pinhole.dist_model,
+        keypoints2d=keypoints,
+        bbox=boxes_around(keypoints),
+        input_root=str(Path(FOLDER, IMAGES)),
+        image=np.array(images),
+    )
+    pitch, roll, vfov = np.radians([estimates.pitch_deg, estimates.roll_deg, estimates.vfov_deg])
+    guessed = {"pitch": pitch, "roll": roll, "vfov": vfov, "f_pix": estimates.K[:, 1, 1]}
+    body = {key: fits[key] for key in ("body_model", "body_gender", "body_sha256", "scale_source")}
+    return spec_labels(straight) | {f"camcalib_{key}": value for key, value in guessed.items()} | body
