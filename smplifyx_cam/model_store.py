@@ -30,9 +30,12 @@ from smplifyx_cam.errors import InputError
 from smplifyx_cam.io.camcalib_files import camcalib_path, install_camcalib
 from smplifyx_cam.priors.files import KINDS as PRIOR_KINDS
 from smplifyx_cam.priors.files import install_prior, prior_path
+from smplifyx_cam.regressor.files import install_regressor, installed_regressors, regressor_path
+from smplifyx_cam.regressor.kinds import NO_REGRESSOR, kind_named
 from smplifyx_cam.resources import ASSETS, models_home
 
 MAX_FILE_BYTES = 4 * 2**30
+_CHECKPOINTS = (".ckpt", ".pt", ".pth")
 BODY_ORDER = ("smplx", "smpl", "smplh")
 
 
@@ -105,6 +108,16 @@ def _installed_priors() -> list[Installed]:
     return [*found, Installed("prior", "learned", ASSETS / "start.safetensors")]
 
 
+def _install_start(content: bytes, name: str, kind: str | None) -> Installed | None:
+    found = install_regressor(content, name, kind)
+    return Installed("start", found, regressor_path(found)) if found else None
+
+
+def installed_starts() -> list[Installed]:
+    paths = installed_regressors() | {NO_REGRESSOR: ASSETS / "start.safetensors"}
+    return [Installed("start", name, path) for name, path in paths.items()]
+
+
 def _install_spin_regressor(content: bytes, name: str) -> Installed | None:
     kind = spin_regressors.install_regressor(content)
     return next((model for model in _installed_spin_regressors() if model.name == kind), None)
@@ -120,13 +133,14 @@ def _installed_spin_regressors() -> list[Installed]:
 _INSTALLERS: dict[str, tuple[Installer, ...]] = {
     ".npz": (_install_body,),
     ".pkl": (_install_body, _install_prior),
-    **dict.fromkeys((".ckpt", ".pt", ".pth"), (_install_camcalib, _install_prior)),
+    **dict.fromkeys(_CHECKPOINTS, (_install_camcalib, _install_prior)),
     ".npy": (_install_spin_regressor,),
     ".onnx": (_install_detector,),
     ".tflite": (_install_detector,),
 }
 _FINDERS: tuple[Callable[[], list[Installed]], ...] = (
     _installed_bodies,
+    installed_starts,
     _installed_spin_regressors,
     _installed_detectors,
     _installed_cameras,
@@ -196,14 +210,21 @@ def _files(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
         yield f"{path.resolve().parent.name}/{path.name}", path.stat().st_size, path.read_bytes
 
 
-def add(path: Path) -> tuple[list[Installed], list[str]]:
-    """Install every model in a file, an archive or a folder. Also gives the reason for each one refused."""
+def add(path: Path, kind: str | None = None) -> tuple[list[Installed], list[str]]:
+    """Install every model in a file, an archive or a folder. Also gives the reason for each one refused.
+
+    `kind` is for a regressor whose weights do not say what it is.
+    """
+    if kind is not None:
+        kind_named(kind)
     added: dict[str, Installed] = {}
     refused = []
     try:
         for name, size, read in _files(path):
             member = PurePosixPath(name)
             installers = () if member.name.startswith(".") else _INSTALLERS.get(member.suffix.lower(), ())
+            if installers and member.suffix.lower() in _CHECKPOINTS:
+                installers = (partial(_install_start, kind=kind), *installers)
             if installers and size > MAX_FILE_BYTES:
                 refused.append(f"{name} is over {MAX_FILE_BYTES >> 30} GiB, more than any model.")
             elif installers:

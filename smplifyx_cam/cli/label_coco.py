@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from smplifyx_cam.camera_method import CameraMethod
 from smplifyx_cam.cli import camera_options as cam
 from smplifyx_cam.cli import options
 from smplifyx_cam.cli.jobs import run_command
+from smplifyx_cam.errors import InputError
 
 Annotations = Annotated[
     Path, typer.Argument(help="Keypoint annotations in COCO's layout: .json or .json.gz.")
@@ -38,6 +39,8 @@ def label_coco(
     body: options.BodyName = None,
     config: options.Config = "default",
     prior: options.PriorName = None,
+    init: options.Init = None,
+    refine: options.Refine = True,
     collisions: options.Collisions = True,
     device: options.Device = "auto",
     workers: options.Workers = None,
@@ -55,6 +58,8 @@ def label_coco(
         body=body,
         config=config,
         prior=prior,
+        init=init,
+        refine=refine,
         device=device,
         collisions=collisions,
         camera=cam.given_camera(calib, calib_name, focal_px, focal_35mm, vfov_deg, pitch_deg, roll_deg),
@@ -69,10 +74,20 @@ def label_coco(
     options.conclude(run_command(job, to, workers, shard, scheduler)[1], to.out)
 
 
+def _tuning(text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Exemplar fine-tuning", **settings)
+
+
 def eft_init(
     annotations: Annotations,
-    eft: Annotated[Path, typer.Option(help="EFT's JSON.")],
+    eft: Annotated[
+        Path | None, typer.Option(help="EFT's JSON. Without it, fits are made from --images.")
+    ] = None,
     images: Images = None,
+    init: Annotated[str | None, _tuning("The regressor to fine-tune: eft, spin, or its file.")] = None,
+    steps: Annotated[int, _tuning("At most so many for each person.", min=0)] = 20,
+    learning_rate: Annotated[float, _tuning("Adam's.", min=0)] = 5e-6,
+    keep_all: Annotated[bool, _tuning("Keep the fits that EFT would reject.", "--keep-all")] = False,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     max_pictures: options.MaxPictures = 0,
@@ -83,15 +98,33 @@ def eft_init(
     device: options.Device = "auto",
     workers: options.Workers = None,
 ) -> None:
-    """Put EFT's fits in the world under each image's camera, unrefined. `label-coco --eft` takes the result."""
+    """Put EFT's fits in the world under each image's camera, unrefined. `label-coco --eft` takes the result.
+
+    Without --eft, make the fits by fine-tuning a regressor on each person, and also write them as eft.json.
+    """
     from smplifyx_cam.labels.job import coco_job
     from smplifyx_cam.photos.settings import PhotoSettings
+    from smplifyx_cam.regressor.eft_json import FILE_NAME, write_eft
+    from smplifyx_cam.regressor.exemplar import Tuning
     from smplifyx_cam.run.folder import default_out
     from smplifyx_cam.run.job import Destination
 
     settings = PhotoSettings(
-        body=body, device=device, collisions=False, refine=False, camera_method=camera_method
+        body=body,
+        init=init,
+        tuning=None if eft else Tuning(steps, learning_rate, keep_all),
+        device=device,
+        collisions=False,
+        refine=False,
+        camera_method=camera_method,
     )
-    to = Destination(out or default_out(eft), overwrite, max_pictures, 0)
-    job = coco_job(annotations, settings, images, eft, cameras, layout)
-    options.conclude(run_command(job, to, workers, None, None)[1], to.out)
+    to = Destination(out or default_out(eft or annotations), overwrite, max_pictures, 0)
+    job = coco_job(annotations, settings, images, eft, cameras, layout, "eft-init")
+    if settings.tuning and (to.out / FILE_NAME).exists() and not overwrite:
+        raise InputError(
+            f"{to.out} already holds {FILE_NAME}. Give --overwrite to replace it, or another -o."
+        )
+    fits, record = run_command(job, to, workers, None, None)
+    if settings.tuning:
+        print(f"{write_eft(to.out / FILE_NAME, fits)} fits in EFT's format: {to.out / FILE_NAME}")
+    options.conclude(record, to.out)

@@ -14,12 +14,15 @@ models = typer.Typer(no_args_is_help=True, help="Install your own model files, a
 @models.command()
 def add(
     files: Annotated[list[Path], typer.Argument(help="Model files, their zip or tar archives, or folders.")],
+    kind: Annotated[
+        str | None, typer.Option(help="What an HMR checkpoint is, since its weights do not say: eft or spin.")
+    ] = None,
 ) -> None:
     """Install your own downloads, such as SMPL-X. They are used from then on."""
     from smplifyx_cam import model_store
 
     for file in files:
-        added, refused = model_store.add(file)
+        added, refused = model_store.add(file, kind)
         for model in added:
             print(f"installed {model.part} {model.name}: {model.path}")
         for reason in refused:

@@ -48,6 +48,13 @@ BodyName = Annotated[
 ]
 Config = Annotated[str, _option("Fitting", "A name from fitting_configs/, or a YAML file.", "--config")]
 PriorName = Annotated[str | None, _option("Fitting", "A pose prior from `models list`.", "--prior")]
+Init = Annotated[
+    str | None,
+    _option("Fitting", "The start: a regressor from `models list` or its file, or network.", "--init"),
+]
+Refine = Annotated[
+    bool, _option("Fitting", "With --no-refine, the start itself is the result.", "--refine/--no-refine")
+]
 Height = Annotated[float | None, _option("Fitting", "The person's height in metres.", "--height")]
 Device = Annotated[str, _option("Fitting", "auto, cpu, cuda or cuda:N.", "--device")]
 

@@ -1,6 +1,6 @@
 """Given starts as results: the pose stays as given, and the keypoints only place and size it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,11 +11,24 @@ from smplifyx_cam.fitting.quality import evidence, expected_error_m, quality_of
 from smplifyx_cam.fitting.rows import body_rows, observed_joints, to_world
 from smplifyx_cam.fitting.single_view import Fitter, Subjects
 from smplifyx_cam.fitting.stages import Solution, reprojection
+from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.layouts import COCO17
 from smplifyx_cam.solver.problem import solve
+from smplifyx_cam.start.given import GivenStarts
 from smplifyx_cam.start.guess import guess, prior_from
 
 _STEPS = 6
+
+
+@dataclass(frozen=True)
+class PlacedStarts(GivenStarts):
+    """Whole results, which the keypoints only judge."""
+
+    pelvis_cam: NDArray
+    """(N, 3), in the camera's axes."""
+
+    def __getitem__(self, rows: NDArray | slice) -> "PlacedStarts":
+        return PlacedStarts(self.rotations[rows], self.betas[rows], self.source[rows], self.pelvis_cam[rows])
 
 
 class UnrefinedFitter(Fitter):
@@ -34,12 +47,19 @@ class UnrefinedFitter(Fitter):
         sigma_px = observed.sigma_px(self.config.keypoints, -prior.mean.origin[2])
         data = reprojection(rig_for(self.body, COCO17, self.device), observed, sigma_px)
 
-        free = torch.ones_like(prior.sigma)
-        free[: 3 * len(start.rotations)] = 0
-        if betas is not None:
-            free[:-3] *= betas[0].isnan()
-        held = replace(prior, sigma=prior.sigma * free, factors=prior.factors * free[:, None])
-        bodies = held.bodies(solve(held, [data], Solution.at(held, held.mean).z, _STEPS, 0.01))[0]
+        if isinstance(subjects.starts, PlacedStarts):
+            pelvis = bl.apply(
+                bl.transpose(sighting.R_cam_view), sighting.tensor(subjects.starts.pelvis_cam.T)
+            )
+            lever = rig_for(self.body, ("joint:pelvis",), self.device).pose(start.rotations, prior.mean.shape)
+            bodies = replace(prior.mean, origin=pelvis - lever.points[0])
+        else:
+            free = torch.ones_like(prior.sigma)
+            free[: 3 * len(start.rotations)] = 0
+            if betas is not None:
+                free[:-3] *= betas[0].isnan()
+            held = replace(prior, sigma=prior.sigma * free, factors=prior.factors * free[:, None])
+            bodies = held.bodies(solve(held, [data], Solution.at(held, held.mean).z, _STEPS, 0.01))[0]
 
         signs = evidence(
             data, observed, view, start, disagreement, Solution.at(replace(prior, mean=bodies), bodies)

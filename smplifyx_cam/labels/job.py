@@ -19,12 +19,13 @@ from smplifyx_cam.photos.batch import Batch, Picture
 from smplifyx_cam.photos.job import refuse_impossible_lens
 from smplifyx_cam.photos.known_cameras import CameraFile
 from smplifyx_cam.photos.settings import PhotoSettings, digest
+from smplifyx_cam.regressor.kinds import NO_REGRESSOR
 from smplifyx_cam.run.chunks import ORDER_KEY, ChunkResult
 from smplifyx_cam.run.job import Job
 from smplifyx_cam.run.record import Record
 from smplifyx_cam.start.given import GivenStarts
 
-_IMAGES_TO_DECODE, _IMAGES_WITHOUT_PIXELS = 48, 768
+_IMAGES_TO_FINE_TUNE, _IMAGES_TO_DECODE, _IMAGES_WITHOUT_PIXELS = 4, 48, 768
 _IMAGES_TO_LOOK_FOR = 200
 PRIOR_CAMERA_NOTE = (
     "Without --images or --cameras, each camera comes from the prior and from the people alone:"
@@ -83,8 +84,18 @@ def coco_job(
     eft: Path | None = None,
     cameras_file: Path | None = None,
     layout: str | None = None,
+    command: str = "label-coco",
 ) -> Job:
-    record = Record("label-coco" if settings.refine else "eft-init", settings.described())
+    if eft or not images:
+        if settings.tuning:
+            raise InputError("Give EFT's fits with --eft, or the pictures to make them from with --images.")
+        if settings.init not in (None, NO_REGRESSOR):
+            raise InputError(
+                "Give --eft or --init, not both." if eft else "--init needs the pictures: give --images."
+            )
+        settings = replace(settings, init=NO_REGRESSOR)
+    settings = settings.settled()
+    record = Record(command, settings.described(), notes=settings.notes())
     coco = read_coco(annotations, layout)
     if not len(coco):
         raise InputError(f"{annotations} holds no annotations of people.")
@@ -121,7 +132,10 @@ def coco_job(
         record.fail(annotations, problem)
     record.used |= {"keypoints": str(annotations.absolute()), "device": str(settings.fitter().device)}
     record.counts["pictures"] = len(used)
-    step = _IMAGES_TO_DECODE if root and not cameras_file else _IMAGES_WITHOUT_PIXELS
+    step = (
+        _IMAGES_TO_DECODE if settings.regressor() or (root and not cameras_file) else _IMAGES_WITHOUT_PIXELS
+    )
+    step = _IMAGES_TO_FINE_TUNE if settings.tuning else step
 
     def task(index: int) -> _CocoChunk:
         pictures, last = [], min((index + 1) * step, len(used))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.estimate import CameraEstimate, estimate_camera, prior_estimate
@@ -18,6 +19,9 @@ from smplifyx_cam.io.images import photo_size, read_photo
 from smplifyx_cam.io.paths import path_inside
 from smplifyx_cam.keypoints.people import People
 from smplifyx_cam.photos.settings import PhotoSettings
+from smplifyx_cam.regressor.crops import cut_crops
+from smplifyx_cam.regressor.fitting import fit_regressed
+from smplifyx_cam.regressor.model import Regressor
 from smplifyx_cam.run.chunks import ChunkResult
 from smplifyx_cam.run.record import Record
 from smplifyx_cam.scene.pictures import Cameras, Crowd, fit_pictures
@@ -50,6 +54,8 @@ class Picture:
     """The size that the keypoints are for."""
     camera: CameraEstimate | None = None
     problem: PictureProblem | None = None
+    crops: list[NDArray] | None = None
+    """Of its people, for a regressor."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,9 @@ class Batch:
 
     def __call__(self) -> ChunkResult:
         record, fitter = Record(""), self.settings.fitter()
+        regressor = self.settings.regressor() if self.root and self.starts is None else None
         with record.timed("keypoints and cameras"):
-            pictures = self._looked_at()
+            pictures = self._looked_at(regressor)
         groups = [picture.people or People.of(np.zeros(0), self.layout) for picture in pictures]
         picture = np.repeat(np.arange(len(groups)), [len(people) for people in groups])
         keypoints, boxes, ids = (
@@ -78,7 +85,13 @@ class Batch:
             starts = self.starts and self.starts.starts(fitter.body, cameras.camera[picture])
             usable = keypoints * (problem == "")[:, None, None]
             crowd = Crowd(usable, self.layout, picture, self.settings.known(len(picture)), starts)
-            fits = fit_pictures(fitter, crowd, cameras)
+            if regressor:
+                crops = [
+                    crop for p, n in zip(pictures, groups, strict=True) for crop in p.crops or [None] * len(n)
+                ]
+                fits = fit_regressed(regressor, fitter, crowd, cameras, crops, boxes, self.settings.tuning)
+            else:
+                fits = fit_pictures(fitter, crowd, cameras)
         for failed in pictures:
             if failed.problem:
                 record.fail(failed.name, failed.problem)
@@ -92,7 +105,7 @@ class Batch:
         )
         return ChunkResult(fits, record)
 
-    def _looked_at(self) -> list[Picture]:
+    def _looked_at(self, regressor: Regressor | None) -> list[Picture]:
         """Every picture with a camera, and with its people or its problem."""
 
         @cache
@@ -104,7 +117,7 @@ class Batch:
                 if picture.problem:
                     raise picture.problem
                 if self.root is not None:
-                    picture = self._read(self.root, picture)
+                    picture = self._read(self.root, picture, regressor)
                 if picture.camera is None:
                     if picture.size is None:
                         raise PictureProblem(
@@ -123,10 +136,11 @@ class Batch:
         with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
             return list(pool.map(look, self.pictures))
 
-    def _read(self, root: Path, picture: Picture) -> Picture:
+    def _read(self, root: Path, picture: Picture, regressor: Regressor | None) -> Picture:
         people, settings = picture.people, self.settings
         worth_decoding = people is None or (
-            picture.camera is None and (keypoint_status(people.keypoints, self.layout) == "ok").any()
+            (regressor or picture.camera is None)
+            and (keypoint_status(people.keypoints, self.layout) == "ok").any()
         )
         try:
             path = path_inside(root, picture.name)
@@ -151,4 +165,5 @@ class Batch:
             camera = estimate_camera(
                 photo, given=settings.camera, boxes=people.boxes, method=settings.camera_method
             )
-        return replace(picture, people=people, size=size, camera=camera)
+        crops = list(cut_crops(photo.rgb, people.boxes, regressor.card.crop_px)) if regressor else None
+        return replace(picture, people=people, size=size, camera=camera, crops=crops)

@@ -105,7 +105,8 @@ def photo_job(
     if out and any(root.resolve().is_relative_to((out / own).resolve()) for own in ("pictures", "meshes")):
         raise InputError(f"The photos are in {root}, where the results would go; give another -o.")
     refuse_impossible_lens(settings.camera, _stored_sizes(root, names))
-    record = Record("fit", settings.described())
+    settings = settings.settled()
+    record = Record("fit", settings.described(), notes=settings.notes())
     if keypoints is None:
         detector = settings.load_detector()
         pictures, step = [Picture(name.as_posix()) for name in names], _PHOTOS_TO_DETECT
@@ -152,6 +153,8 @@ def fit_images(
     body: str | Path | None = None,
     config: str | Path = "default",
     prior: str | None = None,
+    init: str | Path | None = None,
+    refine: bool = True,
     height_m: float | None = None,
     betas: Sequence[float] | None = None,
     collisions: bool = True,
@@ -170,6 +173,8 @@ def fit_images(
         body=None if body is None else str(body),
         config=str(config),
         prior=prior,
+        init=None if init is None else str(init),
+        refine=refine,
         device=str(device),
         collisions=collisions,
         height_m=height_m,

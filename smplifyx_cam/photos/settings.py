@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from smplifyx_cam.camera_method import CameraMethod
+from smplifyx_cam.devices import choose_device
+from smplifyx_cam.errors import InputError
 from smplifyx_cam.estimate import GivenCamera
 from smplifyx_cam.fitting.single_view import Fitter, known_shape
 from smplifyx_cam.fitting.unrefined import UnrefinedFitter
 from smplifyx_cam.model_store import installed
+from smplifyx_cam.regressor.exemplar import Tuning, tunable
+from smplifyx_cam.regressor.model import Regressor, load_regressor
 from smplifyx_cam.resources import ASSETS
 from smplifyx_cam.start.guess import KnownShape
 
@@ -29,6 +33,8 @@ class PhotoSettings:
     device: str = "auto"
     collisions: bool = True
     refine: bool = True
+    init: str | None = None
+    tuning: Tuning | None = None
     height_m: float | None = None
     betas: tuple[float, ...] | None = None
     detector: str | None = None
@@ -39,6 +45,33 @@ class PhotoSettings:
         kind = Fitter if self.refine else UnrefinedFitter
         return kind.load(self.body, self.config, self.device, self.collisions, self.prior)
 
+    def regressor(self) -> Regressor | None:
+        return load_regressor(self.init, choose_device(self.device))
+
+    def settled(self) -> PhotoSettings:
+        """With the regressor to fine-tune. An unrefined result is on the regressor's own body, if that is here."""
+        own = replace(self, init=tunable(self.init, choose_device(self.device))) if self.tuning else self
+        if own.refine or (regressor := own.regressor()) is None:
+            return own
+        if own.height_m is not None or own.betas is not None:
+            raise InputError(
+                "With --no-refine the shape is the regressor's own: leave out --height and --betas."
+            )
+        here = regressor.card.body in (model.name for model in installed())
+        return replace(own, body=regressor.card.body) if here and own.body is None else own
+
+    def notes(self) -> list[str]:
+        if (
+            self.refine
+            or (regressor := self.regressor()) is None
+            or regressor.card.is_for(self.fitter().body)
+        ):
+            return []
+        return [
+            f"The {regressor.card.name} regressor is for another body ({regressor.card.body}), so its pose and place"
+            " carry over only roughly, and its shape not at all."
+        ]
+
     def known(self, count: int) -> KnownShape:
         return known_shape(count, self.betas, self.height_m)
 
@@ -47,12 +80,13 @@ class PhotoSettings:
 
     def described(self) -> dict[str, Any]:
         """Everything that decides the labels, with files by their contents. Bad settings are refused here."""
-        fitter = self.fitter()
+        fitter, regressor = self.fitter(), self.regressor()
         self.known(1)
         weights = [path.read_bytes() for path in sorted(ASSETS.glob("*.safetensors"))]
         own = [(m.name, m.path.stat().st_size) for m in installed() if m.part not in ("body", "keypoints")]
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "device"} | {
             "body": fitter.body.sha256,
+            "init": regressor and digest(regressor.card, [w.numpy() for w in regressor.weights.values()]),
             "config": fitter.config.model_dump(),
             "camera": {name: value for name, value in asdict(self.camera).items() if value is not None},
             "installed models": digest(weights, own),
