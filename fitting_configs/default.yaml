@@ -43,11 +43,11 @@ hands:
   steps: 8
   most_error: 0.12
   facing_sigma_deg: 3
-  anchor_sigma_m: 0.008
+  anchor_sigma_m: 0.005
   freed_deg: {elbow: [35, 0, 0], wrist: [35, 15, 30]}
 face:
-  sigma_m: 0.002
-  rough_sigma_m: 0.008
+  sigma_m: 0.0015
+  rough_sigma_m: 0.006
   least_confidence: 0.25
   least_points: 35
   least_px: 20

@@ -1,6 +1,7 @@
 """Every figure of docs/hands-and-face.md: `python -m tools.benchmark_wholebody DATA [SECTION...]`."""
 
 import time
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from smplifyx_cam.metrics import aligned_error_m, centred_error_m
 from smplifyx_cam.synthetic.poses import PoseBank
 from smplifyx_cam.synthetic.protocol import draw_bodies
 from smplifyx_cam.synthetic.wholebody import seen_up_close, with_gestures
-from tools.real_sets import box_share, errors_mm, fit_coco, synthetic
+from tools.real_sets import box_share, errors_mm, fit_coco, pose2sim, synthetic
 from tools.stand_ins import stand_in
 
 WHOLE = LAYOUTS["wholebody133"]
@@ -74,32 +75,41 @@ def paper(data, seed):
 
 
 def layouts(data, seed, count=200):
-    """Exact keypoints of one set of poses in each layout, against the fits from BODY_25's."""
+    """One set of poses in each layout, without noise: how far apart the fits' limb keypoints are."""
     body, limbs = open_body(), {}
     bodies = draw(data, body, count, seed)
     for layout in LAYOUTS:
         sample = seen_up_close(body, bodies, np.random.default_rng(seed), layout, noise_px=0)
         fits = fit_keypoints(sample.keypoints, sample.camera, layout, body=body, prior="learned")
         limbs[layout] = take_points(fits.keypoints3d, LAYOUTS[layout], LIMB_POINTS)
-    means = np.array([[centred_error_m(a, b, [6, 7]).mean() for a in limbs.values()] for b in limbs.values()])
-    for layout, row in zip(limbs, 1000 * means, strict=True):
-        print(f"{layout:>18}: " + " ".join(f"{mm:5.1f}" for mm in row) + " mm apart")
+    apart_mm = {(a, b): 1000 * centred_error_m(limbs[a], limbs[b], [6, 7]) for a, b in combinations(limbs, 2)}
+    worst = max(apart_mm, key=lambda both: apart_mm[both].mean())
+    print(
+        f"layouts: {np.mean(list(apart_mm.values())):.1f} mm apart on average; the furthest, {' and '.join(worst)},"
+        f" {apart_mm[worst].mean():.1f} mm, with {np.mean(apart_mm[worst] < 25):.0%} of poses within 25 mm"
+    )
 
 
 def collisions(data, seed, count=500):
     path, body = data / "coco/annotations/person_keypoints_no_images.json", open_body()
-    truth = synthetic(data)
+    truths = {"synthetic": synthetic(data), "pose2sim": pose2sim(data)}
     for on in (False, True):
         fits, ms = timed(fit_coco, path, body=body, collisions=on, prior="learned")
         rows = np.random.default_rng(seed).choice(np.flatnonzero(fits.ok), count, replace=False)
         depth_m = np.concatenate([penetration_m(body, fits[part].vertices()) for part in np.split(rows, 10)])
-        known = fit_keypoints(truth.keypoints, truth.camera, body=body, collisions=on, prior="learned")
-        world_mm, aligned_mm = (np.nanmean(errors) for errors in errors_mm(known, truth))
         print(
             f"collisions {'on' if on else 'off'}: {np.mean(depth_m > 0.02):.1%} of {count} deeper than 2 cm,"
-            f" {np.mean(box_share(fits) < 0.03):.1%} of {len(fits)} within 3% of their box, {ms:.2f} ms a person;"
-            f" synthetic W / PA {world_mm:.1f} / {aligned_mm:.1f} mm"
+            f" {np.mean(box_share(fits) < 0.03):.1%} of {len(fits)} within 3% of their box, {ms:.2f} ms a person"
         )
+        for name, truth in truths.items():
+            known = fit_keypoints(
+                truth.keypoints, truth.camera, truth.layout, body=body, collisions=on, prior="learned"
+            )
+            print(
+                f"  {name} W / PA "
+                + " / ".join(f"{np.nanmean(e):.1f}" for e in errors_mm(known, truth))
+                + " mm"
+            )
 
 
 SECTIONS = {section.__name__: section for section in (hands, layouts, collisions, paper)}

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from smplifyx_cam.body.folding import SHAPE
 from smplifyx_cam.body.kinematics import MAIN_JOINTS, rig_for
-from smplifyx_cam.body.model import Body
+from smplifyx_cam.body.model import EXPRESSIONS, Body
 from smplifyx_cam.body.skeleton import JOINT
 from smplifyx_cam.fitting.config import (
     FitConfig,
@@ -183,7 +183,9 @@ def assembled(bodies: Bodies, parts: Sequence[FittedPart]) -> Bodies:
     """Bodies over `joints_with` these parts."""
     rotations = torch.cat([bodies.rotations, *(fit.bodies.rotations[1:] for fit in parts)])
     return Bodies(
-        rotations, torch.cat([bodies.shape, *(fit.bodies.shape[SHAPE:] for fit in parts)]), bodies.origin
+        rotations,
+        torch.cat([bodies.shape, *(fit.bodies.shape[SHAPE:][:EXPRESSIONS] for fit in parts)]),
+        bodies.origin,
     )
 
 

@@ -31,6 +31,7 @@ class Bend:
 @dataclass(frozen=True)
 class Anatomy:
     bends: Mapping[str, Bend]
+    limit_sigma_deg: float
     synergies: tuple[Mapping[str, float], ...] = ()
     """Bends that go together: each is a standard deviation of one common movement, in degrees."""
 
@@ -43,7 +44,7 @@ def _across(vector: NDArray, axis: NDArray) -> NDArray:
     return _unit(vector - (vector @ axis) * axis)
 
 
-# By joint from the base: (spread, range). The ranges are those of clinical goniometry, with a little to spare.
+# By joint from the base: (spread, range). The ranges are a healthy hand's, with a little to spare.
 _FINGER_FLEXION = ((12, (-30, 95)), (12, (-8, 110)), (9, (-10, 85)))
 _THUMB_FLEXION = ((20, (-45, 55)), (16, (-30, 65)), (22, (-35, 85)))
 _THUMB_SWAY = ((20, (-50, 50)), (7, (-25, 25)))
@@ -84,14 +85,40 @@ def hand_anatomy(side: str, points: Mapping[str, NDArray]) -> Anatomy:
         *(curl((finger,), 12, 20, 13) for finger in FINGERS[1:]),
         {f"{finger}1_sway": angle for finger, angle in _FANNING.items()},
     )
-    return Anatomy(bends, synergies)
+    return Anatomy(bends, 3.0, synergies)
 
 
 def jaw_anatomy() -> Anatomy:
     right_to_left, up, forward = np.eye(3)
     return Anatomy(
         {
-            "open": Bend("jaw", forward, -up, 12, (-1, 32)),
+            "open": Bend("jaw", forward, -up, 12, (0, 32)),
             "sideways": Bend("jaw", forward, right_to_left, 1),
-        }
+        },
+        limit_sigma_deg=0.5,
     )
+
+
+_OUTLINE, _BROWS, _RIDGE, _EYES = slice(0, 17), slice(17, 27), slice(28, 31), slice(36, 48)
+_NOSE, _MOUTH, _LIPS, _ALL = slice(28, 36), slice(48, 68), slice(48, 60), slice(0, 68)
+# (points, axis, one standard deviation): shifts in metres, and stretches about the points' own centre.
+_FACE_SHIFTS = (
+    *((_OUTLINE, 1, 0.008), (_OUTLINE, 2, 0.008), (_BROWS, 1, 0.002), (_RIDGE, 1, 0.004)),
+    *((_NOSE, 1, 0.002), (_NOSE, 2, 0.003), (_MOUTH, 1, 0.003), (_MOUTH, 2, 0.002)),
+)
+_FACE_STRETCHES = (
+    *((_OUTLINE, 0, 0.06), (_OUTLINE, 1, 0.06), (_BROWS, 0, 0.08), (_EYES, 0, 0.03)),
+    *((_NOSE, 0, 0.15), (_MOUTH, 0, 0.04), (_LIPS, 1, 0.15), (_ALL, 1, 0.03)),
+)
+
+
+def face_identities(points: NDArray) -> NDArray:
+    """(68, 3, modes): how faces, and detectors' ideas of them, differ from these points (68, 3) at rest.
+
+    Ten betas say little of a face. Without this freedom a short chin would be fitted as a clenched jaw.
+    """
+    modes = np.zeros((*points.shape, len(_FACE_SHIFTS) + len(_FACE_STRETCHES)))
+    for mode, (which, axis, size) in enumerate((*_FACE_SHIFTS, *_FACE_STRETCHES)):
+        from_centre = points[which, axis] - points[which, axis].mean()
+        modes[which, axis, mode] = size if mode < len(_FACE_SHIFTS) else size * from_centre
+    return modes

@@ -14,14 +14,15 @@ from torch import Tensor
 from smplifyx_cam.body.folding import SHAPE, Tables, fold
 from smplifyx_cam.body.kinematics import Rig
 from smplifyx_cam.body.landmarks import landmark
-from smplifyx_cam.body.model import EXPRESSIONS, Body
+from smplifyx_cam.body.model import Body
 from smplifyx_cam.body.parameters import parameter_map
 from smplifyx_cam.body.skeleton import FINGER_JOINTS, JOINT
 from smplifyx_cam.layouts import FACE_POINTS, FINGERS, HAND_POINTS
-from smplifyx_cam.priors.anatomy import hand_anatomy, jaw_anatomy
+from smplifyx_cam.priors.anatomy import face_identities, hand_anatomy, jaw_anatomy
 from smplifyx_cam.solver.turn_terms import BendLimits
 
-_PLAY_DEG, _LIMIT_SIGMA_DEG = 1.5, 3.0
+_PLAY_DEG = 1.5
+"""Of every joint about every axis, since no body's axes are exactly anatomy's."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ def _hand(side: str) -> Part:
     return Part(f"{side}_hand", f"{side}_wrist", own(FINGER_JOINTS), own(HAND_POINTS), rough, tuple(knuckles))
 
 
-_BRIDGE_AND_EYES = tuple(FACE_POINTS[n] for n in (27, 30, 36, 45))
-FACE = Part("face", "head", ("jaw",), FACE_POINTS, FACE_POINTS[:17], _BRIDGE_AND_EYES)
+_NOSE_AND_EYES = tuple(FACE_POINTS[n] for n in (31, 33, 35, 36, 39, 42, 45))
+FACE = Part("face", "head", ("jaw",), FACE_POINTS, FACE_POINTS[:17], _NOSE_AND_EYES)
 
 
 @lru_cache(maxsize=8)
@@ -73,8 +74,14 @@ def _tables(body: Body, part: Part, joints: list[int]) -> Tables:
     def lumped(table: NDArray) -> NDArray:
         return np.concatenate([table[:, : root + 1].sum(1, keepdims=True), table[:, root + 1 :]], 1)
 
+    shape = lumped(shape)
+    if part is FACE:
+        identities = face_identities(shape[..., 0].sum(1))[:, None]
+        shape = np.concatenate(
+            [shape, np.pad(identities, ((0, 0), (0, len(part.joints)), (0, 0), (0, 0)))], -1
+        )
     parents = (-1, *(parent - root for parent in whole.parents[root + 1 :]))
-    return Tables(lumped(shape), None if pose is None else lumped(pose), parents)
+    return Tables(shape, None if pose is None else lumped(pose), parents)
 
 
 class PartModel:
@@ -91,7 +98,7 @@ class PartModel:
         frames, zeros = parameter_map(body, device, tuple(joints)), floats(np.zeros((SHAPE, 1)))
         self.relaxed = frames.from_smplx(frames.relaxed, zeros, zeros[:3])[0][-len(own) :]
         self.shape_axes = floats(np.eye(self.rig.shapes)[:, SHAPE:])
-        """(S, 10) for the face, whose expression is free; (S, 0) for a hand."""
+        """What is free of the shape: the face's expression and then its identity, and nothing of a hand."""
 
         side = part.root.partition("_")[0]
         flat = zip(part.points, tables.shape[..., 0].sum(1), strict=True)
@@ -104,10 +111,10 @@ class PartModel:
             for name, degrees in movement.items():
                 bend = anatomy.bends[name]
                 factors[part.joints.index(bend.joint), :, column] += np.radians(degrees) * bend.turn
-        expressions = EXPRESSIONS if part is FACE else 0
-        self.sigma = floats([*[np.radians(_PLAY_DEG)] * (3 * len(own)), *[1.0] * expressions])
-        """With `factors`, the prior over the turns of the joints below the root, and the expression."""
-        self.factors = floats(np.pad(factors.reshape(-1, len(movements)), ((0, expressions), (0, 0))))
+        free = self.shape_axes.shape[1]
+        self.sigma = floats([*[np.radians(_PLAY_DEG)] * (3 * len(own)), *[1.0] * free])
+        """With `factors`, the prior over the turns of the joints below the root, and the free shape."""
+        self.factors = floats(np.pad(factors.reshape(-1, len(movements)), ((0, free), (0, 0))))
 
         limited = [bend for bend in anatomy.bends.values() if bend.range_deg]
         range_rad = floats([bend.range_deg for bend in limited]).deg2rad()
@@ -117,7 +124,7 @@ class PartModel:
             floats([bend.towards for bend in limited])[..., None],
             range_rad[:, :1],
             range_rad[:, 1:],
-            np.radians(_LIMIT_SIGMA_DEG).item(),
+            np.radians(anatomy.limit_sigma_deg).item(),
         )
 
 
