@@ -126,9 +126,7 @@ class Video:
                 f"{self.path} does not exist." if not self.path.exists() else f"{self.path} is a folder."
             )
         try:
-            container = av.open(
-                str(self.path.resolve()), container_options=_OPEN_OPTIONS, metadata_errors="replace"
-            )
+            container = av.open(str(self.path.resolve()), container_options=_OPEN_OPTIONS)
         except av.FFmpegError:
             # An MP4's index is usually written last, so one that is cut short cannot be opened at all.
             raise InputError(f"{self.path} is cut short or damaged, or is not a video.") from None
