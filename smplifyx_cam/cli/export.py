@@ -7,7 +7,19 @@ import typer
 
 from smplifyx_cam.cli.report import FittedBody, Results
 
-_WHO = "Who"
+_WHO = "Who is exported"
+MinQuality = Annotated[
+    float | None,
+    typer.Option(min=0, max=1, help="By default 0.5 for training labels, else 0.", rich_help_panel=_WHO),
+]
+AllowPriorCameras = Annotated[
+    bool,
+    typer.Option(
+        "--allow-prior-cameras",
+        help="Keep world-frame training labels whose camera is only a guess.",
+        rich_help_panel=_WHO,
+    ),
+]
 
 
 def _list_formats(wanted: bool) -> None:
@@ -47,9 +59,8 @@ def export(
     image: Annotated[
         str | None, typer.Option(help="A name, or a pattern with *.", rich_help_panel=_WHO)
     ] = None,
-    min_quality: Annotated[
-        float | None, typer.Option(min=0, max=1, help="By default the format's own.", rich_help_panel=_WHO)
-    ] = None,
+    min_quality: MinQuality = None,
+    allow_prior_cameras: AllowPriorCameras = False,
     rejected: Annotated[
         Path | None,
         typer.Option(help="The report's list. By default RESULTS/rejected.json.", rich_help_panel=_WHO),
@@ -59,19 +70,18 @@ def export(
     ] = False,
 ) -> None:
     """Write results for other programs: Blender scenes, meshes, animation files, tables and labels."""
-    from smplifyx_cam.export.command import Selection, export_fits, format_named
+    from smplifyx_cam.export.command import Selection, default_folder, export_fits, format_named
     from smplifyx_cam.export.options import Options
-    from smplifyx_cam.report.results import REJECTED_NAME, read_fits, results_folder
+    from smplifyx_cam.report.results import read_fits, results_folder, saved_rejections
 
     format_named(format)
     fits, folder = read_fits(results, body), results_folder(results)
-    if rejected is None and (folder / REJECTED_NAME).exists():
-        rejected = folder / REJECTED_NAME
-    out = out or folder / "export" / format
-    selection = Selection(person or (), frames, image, min_quality, rejected)
-    done = export_fits(fits, format, out, selection, Options(camera_frame, t_pose, rotations_only), overwrite)
-    print(f"Exported {done.people} of {len(fits)} fits to {out} (files: {len(done.files)}).")
-    for reason, count in done.left_out.items():
-        print(f"  left out: {count} {reason}")
-    if scripts := [name for name in done.files if name.endswith(".blender.py")]:
-        print(f"To open a scene, give `blender --python` its script, such as {out / scripts[0]}")
+    selection = Selection(
+        person or (), frames, image, min_quality, rejected or saved_rejections(folder), allow_prior_cameras
+    )
+    options = Options(camera_frame, t_pose, rotations_only)
+    print(
+        export_fits(
+            fits, format, out or default_folder(folder, format), selection, options, overwrite
+        ).summary()
+    )

@@ -9,6 +9,7 @@ import typer
 from smplifyx_cam.camera_method import CameraMethod
 from smplifyx_cam.cli import camera_options as cam
 from smplifyx_cam.cli import options
+from smplifyx_cam.cli.export import AllowPriorCameras, MinQuality
 from smplifyx_cam.cli.jobs import run_command
 from smplifyx_cam.errors import InputError
 
@@ -16,6 +17,14 @@ Annotations = Annotated[
     Path, typer.Argument(help="Keypoint annotations in COCO's layout: .json or .json.gz.")
 ]
 Images = Annotated[Path | None, typer.Option(help="The folder that the file names are relative to.")]
+Exports = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FORMAT",
+        help="Also write spec, spin, bedlam, camerahmr, coco or another of `export --list`; may be repeated.",
+        rich_help_panel="Output",
+    ),
+]
 
 
 def label_coco(
@@ -26,6 +35,9 @@ def label_coco(
     overwrite: options.Overwrite = False,
     max_pictures: options.MaxPictures = 0,
     max_meshes: options.MaxMeshes = 0,
+    export: Exports = None,
+    min_quality: MinQuality = None,
+    allow_prior_cameras: AllowPriorCameras = False,
     layout: options.Layout = None,
     cameras: options.Cameras = None,
     calib: cam.Calib = None,
@@ -48,8 +60,11 @@ def label_coco(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Label a data set: a body, a camera and a quality for every keypoint annotation."""
+    from smplifyx_cam.export.command import Selection, check_export, default_folder, export_fits
+    from smplifyx_cam.export.options import Options
     from smplifyx_cam.labels.job import coco_job
     from smplifyx_cam.photos.settings import PhotoSettings
+    from smplifyx_cam.report.results import saved_rejections
     from smplifyx_cam.run.folder import default_out
     from smplifyx_cam.run.job import Destination
     from smplifyx_cam.run.record import OPEN_BODY_NOTE
@@ -65,13 +80,34 @@ def label_coco(
         camera=cam.given_camera(calib, calib_name, focal_px, focal_35mm, vfov_deg, pitch_deg, roll_deg),
         camera_method=camera_method,
     )
+    to = Destination(out or default_out(annotations), overwrite, max_pictures, max_meshes)
+    folders = {format: default_folder(to.out, format) for format in export or ()}
+    if not folders and (min_quality is not None or allow_prior_cameras):
+        raise InputError(
+            "--min-quality and --allow-prior-cameras choose the labels of --export; give a format."
+        )
+    if folders and shard:
+        raise InputError(
+            "A shard has only some of the labels. Leave out --export, and run `export` after `merge`."
+        )
+    selection = Selection(
+        min_quality=min_quality, rejected=saved_rejections(to.out), allow_prior_cameras=allow_prior_cameras
+    )
+    gravity_known = bool(images or cameras) or pitch_deg is not None
+    for format, folder in folders.items():
+        check_export(format, settings.fitter().body, folder, selection, Options(), overwrite, gravity_known)
+
     if settings.fitter().body.name == "open":
         print(OPEN_BODY_NOTE, file=sys.stderr)
     job = coco_job(annotations, settings, images, eft, cameras, layout)
     for note in job.record.notes:
         print(note, file=sys.stderr)
-    to = Destination(out or default_out(annotations), overwrite, max_pictures, max_meshes)
-    options.conclude(run_command(job, to, workers, shard, scheduler)[1], to.out)
+    fits, record = run_command(job, to, workers, shard, scheduler)
+    try:
+        options.conclude(record, to.out)
+    finally:  # after the summary, so that a failed export does not hide that the fits are saved
+        for format, folder in folders.items() if fits.ok.any() else ():
+            print(export_fits(fits, format, folder, selection, overwrite=overwrite).summary())
 
 
 def _tuning(text: str, *names: str, **settings: Any) -> Any:

@@ -1,5 +1,6 @@
 """The photo or the frames behind a scene, as the pinhole of a 3D program would have taken them."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import cv2
@@ -22,21 +23,31 @@ def write_background(rows: Fits, clip: Clip, stem: Path) -> str | None:
     numbers: dict[PictureKey, list[int]] = {}
     for number, key in enumerate(_picture_at_each_frame(rows, clip), 1):
         numbers.setdefault(key, []).append(number)
-    written, maps = [], None
-    for key, rgb in source_pictures(str(rows.input_root), numbers):
-        camera = camera_for(rows.camera[0], rgb)
-        if camera.dist.any() or camera.dist_model == "fisheye" or camera.K[0, 1]:
-            maps = _undistortion(camera) if maps is None else maps
-            rgb = cv2.remap(rgb, maps[0], maps[1], cv2.INTER_CUBIC)
+    written = []
+    for key, rgb in pinhole_pictures(str(rows.input_root), dict.fromkeys(numbers, rows.camera[0])):
         for number in numbers[key]:
             written.append(f"{stem.name}/{number:06}.jpg" if clip.moves else f"{stem.name}.jpg")
             write_picture(stem.parent / written[-1], rgb)
     return min(written, default=None)
 
 
+def pinhole_pictures(
+    input_root: str, cameras: Mapping[PictureKey, Camera]
+) -> Iterator[tuple[PictureKey, NDArray]]:
+    """Those that can still be read, each as a pinhole with its camera's focal lengths and centre would see it."""
+    lens, maps = None, np.zeros(0)
+    for key, rgb in source_pictures(input_root, cameras):
+        camera = camera_for(cameras[key], rgb, key[0])
+        if camera.dist.any() or camera.dist_model == "fisheye" or camera.K[0, 1]:
+            if lens != (lens := (camera.K.tobytes(), camera.dist.tobytes(), rgb.shape)):
+                maps = _undistortion(camera)
+            rgb = cv2.remap(rgb, maps[0], maps[1], cv2.INTER_CUBIC)
+        yield key, rgb
+
+
 def _picture_at_each_frame(rows: Fits, clip: Clip) -> list[PictureKey]:
     """For the scene's even frames. A video also has those in which nobody was fitted."""
-    even = np.arange(round(clip.times_s[-1] * clip.fps) + 1) / clip.fps
+    even = np.arange(clip.frame_count) / clip.fps
     if not is_photo(rows.image[0]):
         return [
             (str(rows.image[0]), round(frame)) for frame in np.interp(even, clip.times_s, rows.frame).tolist()

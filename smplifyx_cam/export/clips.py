@@ -39,15 +39,15 @@ class Clip:
     def moves(self) -> bool:
         return len(self.times_s) > 1
 
-    @property
+    @cached_property
     def fps(self) -> float:
-        if not self.moves:
-            return ASSUMED_FPS
-        steps = np.diff(self.times_s)
-        usual = steps[
-            steps < 1.5 * np.median(steps)
-        ]  # timestamps are often rounded, so not the median itself
-        return float(1 / usual.mean())
+        """The video's own mean rate, even where only some of its frames were fitted."""
+        frames = max(np.ptp(self.fits.first_view().frame), len(self.times_s) - 1)
+        return float(frames / self.times_s[-1]) if self.moves else ASSUMED_FPS
+
+    @property
+    def frame_count(self) -> int:
+        return round(self.times_s[-1] * self.fps) + 1
 
     @cached_property
     def floor_y(self) -> float:

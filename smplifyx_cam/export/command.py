@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
+from smplifyx_cam.body.model import Body
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.export.formats import FORMATS
 from smplifyx_cam.export.options import Format, Options
@@ -20,6 +21,11 @@ from smplifyx_cam.fits import Fits
 from smplifyx_cam.io.paths import path_inside
 from smplifyx_cam.report.results import rejected_rows
 from smplifyx_cam.run.folder import write_json
+
+_PRIOR_CAMERAS = (
+    "These cameras come from the prior, not from the pictures, so the world frame of {} labels would be invented."
+    " Fit with --images or --cameras, or give --allow-prior-cameras."
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Selection:
     min_quality: float | None = None
     """By default the format's own."""
     rejected: Path | None = None
+    allow_prior_cameras: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,17 @@ class Exported:
     files: list[str]
     left_out: dict[str, int]
     """How many rows, by the first reason that applies."""
+    folder: Path
+
+    def summary(self) -> str:
+        total = self.people + sum(self.left_out.values())
+        lines = [f"Exported {self.people} of {total} people to {self.folder} (files: {len(self.files)})."]
+        lines += [f"  left out: {count} {reason}" for reason, count in self.left_out.items()]
+        if script := next((name for name in self.files if name.endswith(".blender.py")), None):
+            lines.append(
+                f"To open a scene, give `blender --python` its script, such as {self.folder / script}"
+            )
+        return "\n".join(lines)
 
 
 def export_fits(
@@ -51,16 +69,16 @@ def export_fits(
     overwrite: bool = False,
 ) -> Exported:
     """No file appears in `folder` until all are written. `overwrite` replaces an earlier export in this format."""
-    folder, options = Path(folder), options or Options()
-    chosen = _checked_format(format, fits, options)
-    keep, left_out = _select(fits, selection or Selection(), chosen.min_quality)
+    folder, selection, options = Path(folder), selection or Selection(), options or Options()
+    gravity_known = fits.arrays.get("camera_knows_gravity", np.ones(1, bool)).any()
+    check_export(format, fits.body(), folder, selection, options, overwrite, gravity_known)
+    chosen = format_named(format)
+    keep, left_out = _select(fits, selection, chosen)
     if not keep.any():
         reasons = "".join(f"; {count} {reason}" for reason, count in left_out.items())
         raise InputError(f"Nobody is left to export, of {len(fits)} people{reasons}.")
-    listing = folder / f".{format}-export.json"
+    listing = _listing(folder, format)
     earlier = _earlier_files(listing)
-    if not overwrite:
-        _refuse_existing(folder, earlier)
 
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=folder) as partial:
@@ -76,7 +94,11 @@ def export_fits(
     for name in set(earlier) - set(names):  # or a fit that has been rejected since would stay
         path_inside(folder, name).unlink(missing_ok=True)
     write_json(listing, names)
-    return Exported(int(keep.sum()), names, left_out)
+    return Exported(int(keep.sum()), names, left_out, folder)
+
+
+def default_folder(results: Path, format: str) -> Path:
+    return results / "export" / format
 
 
 def format_named(name: str) -> Format:
@@ -85,19 +107,31 @@ def format_named(name: str) -> Format:
     return FORMATS[name]
 
 
-def _checked_format(name: str, fits: Fits, options: Options) -> Format:
+def check_export(
+    name: str,
+    body: Body,
+    folder: Path,
+    selection: Selection,
+    options: Options,
+    overwrite: bool,
+    gravity_known: bool,
+) -> None:
+    """Refuse what can be refused without the fits, so that a run need not be wasted."""
     chosen = format_named(name)
     for option, given in asdict(options).items():
         if given and option not in chosen.takes:
             takers = ", ".join(other for other, format in FORMATS.items() if option in format.takes)
             raise InputError(f"--{option.replace('_', '-')} is for {takers}, not for {name}.")
     if chosen.check and not options.rotations_only:
-        chosen.check(fits.body())
-    return chosen
+        chosen.check(body)
+    if chosen.needs_gravity and not (gravity_known or selection.allow_prior_cameras):
+        raise InputError(_PRIOR_CAMERAS.format(name))
+    if not overwrite:
+        _refuse_existing(folder, _earlier_files(_listing(folder, name)))
 
 
-def _select(fits: Fits, selection: Selection, default_quality: float) -> tuple[NDArray, dict[str, int]]:
-    least = default_quality if selection.min_quality is None else selection.min_quality
+def _select(fits: Fits, selection: Selection, format: Format) -> tuple[NDArray, dict[str, int]]:
+    least = format.min_quality if selection.min_quality is None else selection.min_quality
     first_view, asked = fits.first_view(), np.ones(len(fits), bool)
     if selection.people:
         asked &= np.isin(fits.person_id, selection.people)
@@ -108,8 +142,10 @@ def _select(fits: Fits, selection: Selection, default_quality: float) -> tuple[N
     passes = {
         "not asked for": asked,
         "without a fit": fits.ok,
-        f"of quality under {least:g}": fits.quality >= least,
+        f"of quality under {least:g} (see --min-quality)": fits.quality >= least,
     }
+    if format.needs_gravity and not selection.allow_prior_cameras and "camera_knows_gravity" in fits:
+        passes["whose camera is only the prior (see --allow-prior-cameras)"] = fits.camera_knows_gravity
     if selection.rejected:
         passes[f"rejected in {selection.rejected}"] = ~rejected_rows(fits, selection.rejected)
     keep, left_out = np.ones(len(fits), bool), {}
@@ -127,6 +163,10 @@ def _in_ranges(frame: NDArray, ranges: str) -> NDArray:
             raise InputError(f"--frames takes numbers and ranges, such as 0-99,120,300-; got {ranges!r}.")
         inside |= (frame >= int(match[1])) & (frame <= float(match[3] or ("inf" if match[2] else match[1])))
     return inside
+
+
+def _listing(folder: Path, format: str) -> Path:
+    return folder / f".{format}-export.json"
 
 
 def _earlier_files(listing: Path) -> list[str]:

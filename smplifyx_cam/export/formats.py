@@ -1,7 +1,8 @@
 """The formats of `export`."""
 
-from smplifyx_cam.export import gltf, parameters, plain
+from smplifyx_cam.export import gltf, parameters, plain, training
 from smplifyx_cam.export.options import Format
+from smplifyx_cam.labels.training_sets import bedlam_labels, spec_labels, spin_labels
 
 FORMATS = {
     "glb": Format(
@@ -28,4 +29,9 @@ FORMATS = {
         check=parameters.needs("smplx", "smplh", "smpl"),
         takes=("rotations_only",),
     ),
+    "spec": training.npz_format("SPEC", "smpl", spec_labels, world=True),
+    "spin": training.npz_format("SPIN", "smpl", spin_labels, world=False),
+    "bedlam": training.npz_format("BEDLAM", "smplx", bedlam_labels, world=True),
+    "camerahmr": training.npz_format("CameraHMR", "smpl", bedlam_labels, world=True),
+    "coco": training.COCO,
 }

@@ -30,7 +30,7 @@ _SHORT_GAP_S = 0.5
 
 def write_scenes(fits: Fits, folder: Path, options: Options) -> None:
     script = files(__package__).joinpath("blender_import.py").read_bytes()
-    fits.body()
+    fits.body()  # loaded once, before the rows are divided
     for clip in clips(fits):
         stem = path_inside(folder, clip.name)
         _scene(clip, stem, options.t_pose or clip.moves).write(Path(f"{stem}.glb"))
@@ -64,7 +64,7 @@ def _scene(clip: Clip, stem: Path, t_pose: bool) -> Glb:
             background = write_background(rows, clip, Path(f"{stem}.{name}"))
             roots.append(_add_camera(glb, name, rows, clip.times_s, background))
     roots.append(_add_floor(glb, clip.fits.joints[:, 0]))
-    extras = {"fps": clip.fps, "frames": round(clip.times_s[-1] * clip.fps) + 1, "floor_y": clip.floor_y}
+    extras = {"fps": clip.fps, "frames": clip.frame_count, "floor_y": clip.floor_y}
     glb.document["scene"] = glb.add("scenes", nodes=roots, extras=extras)
     return glb
 

@@ -28,3 +28,5 @@ class Format:
     """Raises InputError, before any work, for a body that the format cannot hold."""
     takes: tuple[str, ...] = ()
     """The fields of `Options` that it heeds. Others are refused, and `rotations_only` waives `check`."""
+    needs_gravity: bool = False
+    """Its world frame passes for truth, so rows whose camera is only the prior are left out."""

@@ -130,11 +130,19 @@ def read_coco(path: Path, layout: str | None = None) -> CocoAnnotations:
         return parse_coco(read_unpacked(path), layout)
 
 
-def parse_coco(data: bytes | bytearray, layout: str | None) -> CocoAnnotations:
+def strict_json(data: bytes | bytearray) -> memoryview:
     if b"NaN" in data or b"Infinity" in data:  # Not JSON, but Python writes them.
         data = re.sub(rb"(NaN|-?Infinity)(?=\s*[,\]}])", b"null", data)
-    text = memoryview(data)[len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0 :]
-    file = msgspec.json.decode(text, type=_File | list[Raw], strict=False)
+    return memoryview(data)[len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0 :]
+
+
+def annotation_id(raw: Raw, place: int) -> int:
+    """The id that `parse_coco` gives the record at this place in the list."""
+    return _as_int64(_identity(raw).id, place)
+
+
+def parse_coco(data: bytes | bytearray, layout: str | None) -> CocoAnnotations:
+    file = msgspec.json.decode(strict_json(data), type=_File | list[Raw], strict=False)
     is_results = isinstance(file, list)
     file = _File(file) if isinstance(file, list) else file
     category, others = _person_category(file.categories or [])

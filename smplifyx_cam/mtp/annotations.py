@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -11,8 +10,7 @@ from numpy.typing import NDArray
 
 from smplifyx_cam.fits import Fits
 from smplifyx_cam.geometry.camera import Camera
-from smplifyx_cam.keypoints.people import boxes_around
-from smplifyx_cam.labels.training_sets import spec_labels
+from smplifyx_cam.labels.training_sets import spec_labels, without_distortion
 
 FOLDER, IMAGES, LABELS = "spec-mtp", "images", "annotations/test.npz"
 
@@ -31,18 +29,8 @@ def annotations(fits: Fits, images: list[str], estimates: Camera) -> dict[str, N
 
     SPEC tests a method on the `camcalib_` cameras, so those are each frame's own estimate and not the truth.
     """
-    camera = fits.camera
-    pinhole = replace(camera, dist=np.zeros_like(camera.dist), dist_model=np.full(len(fits), "opencv"))
-    pixels = camera.rays(fits.keypoints2d[..., :2]) @ camera.K[:, :2].mT
-    seen = (fits.keypoints2d[..., 2:] > 0) & np.isfinite(pixels[..., :1])
-    keypoints = np.where(seen, np.concatenate([pixels, fits.keypoints2d[..., 2:]], -1), 0).astype(np.float32)
-    straight = fits.with_arrays(
-        dist=pinhole.dist,
-        dist_model=pinhole.dist_model,
-        keypoints2d=keypoints,
-        bbox=boxes_around(keypoints),
-        input_root=str(Path(FOLDER, IMAGES)),
-        image=np.array(images),
+    straight = without_distortion(fits).with_arrays(
+        input_root=str(Path(FOLDER, IMAGES)), image=np.array(images)
     )
     pitch, roll, vfov = np.radians([estimates.pitch_deg, estimates.roll_deg, estimates.vfov_deg])
     guessed = {"pitch": pitch, "roll": roll, "vfov": vfov, "f_pix": estimates.K[:, 1, 1]}

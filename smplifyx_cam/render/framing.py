@@ -19,11 +19,11 @@ def window(camera: Camera, box: ArrayLike, size: ArrayLike) -> Camera:
     return replace(camera, K=change @ camera.K, image_size=size)
 
 
-def camera_for(camera: Camera, rgb: NDArray) -> Camera:
+def camera_for(camera: Camera, rgb: NDArray, name: str = "the picture") -> Camera:
     """The camera of a picture that may be a resized copy of the camera's own."""
     size, (width, height) = np.array(rgb.shape[1::-1]), camera.image_size
     if abs(size[0] * height - size[1] * width) > max(width, *size) + max(height, *size):
-        raise InputError(f"The fits are of a {width}x{height} picture, but this one is {size[0]}x{size[1]}.")
+        raise InputError(f"The size of {name} is {size[0]}x{size[1]}, but its fits are for {width}x{height}.")
     return window(camera, (0, 0, width, height), size)
 
 

@@ -17,7 +17,7 @@ from smplifyx_cam.render.floor import floor_height
 from smplifyx_cam.render.shading import person_colours
 from smplifyx_cam.report.coarse import page_meshes
 from smplifyx_cam.report.photos import photo_urls
-from smplifyx_cam.report.results import REJECTED_NAME, fits_id, rejected_rows, row_keys
+from smplifyx_cam.report.results import fits_id, rejected_rows, row_keys, saved_rejections
 
 MAX_SHOWN = 500
 _UNFITTED_SHARE, _WORST_SHARE = 0.1, 0.6
@@ -60,8 +60,8 @@ def page_contents(
 
     rejected = []
     try:
-        if (folder / REJECTED_NAME).is_file():
-            rejected = row_keys(fits[rejected_rows(fits, folder / REJECTED_NAME)])
+        if saved := saved_rejections(folder):
+            rejected = row_keys(fits[rejected_rows(fits, saved)])
     except InputError as error:
         notes.append(str(error))
     names, failures = point_names(str(fits.layout)), record.get("failures") or []

@@ -75,6 +75,10 @@ def row_keys(fits: Fits) -> list[tuple[str, int, int]]:
     )
 
 
+def saved_rejections(folder: Path) -> Path | None:
+    return path if (path := folder / REJECTED_NAME).exists() else None
+
+
 def rejected_rows(fits: Fits, path: Path) -> NDArray[np.bool_]:
     try:
         listed = _Rejections.model_validate(_read_json(path))
