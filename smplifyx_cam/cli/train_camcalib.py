@@ -6,9 +6,6 @@ from typing import Annotated
 import typer
 
 from smplifyx_cam.cli.options import Device
-from smplifyx_cam.errors import InputError
-
-_IMAGENET_REPO = "timm/resnet50.a1_in1k"
 
 
 def train_camcalib(
@@ -23,35 +20,26 @@ def train_camcalib(
     loss: Annotated[str, typer.Option(help="biased-l2, l2 or kl.")] = "biased-l2",
     frozen_stages: Annotated[int, typer.Option(min=0, max=4, help="Early stages left as they are.")] = 0,
     backbone: Annotated[
-        Path | None, typer.Option(help=f"A ResNet to start from, as safetensors. Default: {_IMAGENET_REPO}.")
+        Path | None, typer.Option(help="A ResNet to start from, as safetensors. Default: ImageNet's.")
     ] = None,
     workers: Annotated[int, typer.Option(min=0, help="Processes that cut crops.")] = 0,
     device: Device = "auto",
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Train the CamCalib camera network on crops of panoramas."""
-    from huggingface_hub import hf_hub_download
     from rich.progress import Progress
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
 
     from smplifyx_cam.devices import choose_device
     from smplifyx_cam.io.inputs import find_photos
     from smplifyx_cam.networks.camcalib import ANGLES
-    from smplifyx_cam.networks.resnet import ResNet
     from smplifyx_cam.training.camcalib import CamCalibTask
     from smplifyx_cam.training.loop import Schedule, train
+    from smplifyx_cam.training.trunks import starting_trunk
 
     root, names = find_photos(panoramas)
-    try:
-        trunk = ResNet.from_state_dict(
-            load_file(backbone or hf_hub_download(_IMAGENET_REPO, "model.safetensors"))
-        )
-    except (KeyError, RuntimeError, SafetensorError):
-        raise InputError(f"{backbone} is not a bottleneck ResNet with torchvision's names.") from None
     task = CamCalibTask(
         [root / name for name in names],
-        trunk,
+        starting_trunk(str(backbone or "imagenet")),
         loss=loss,
         short_side=short_side,
         batch_size=batch_size,

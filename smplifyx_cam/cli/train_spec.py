@@ -29,7 +29,7 @@ def train_spec(
     steps: Annotated[int, typer.Option(min=1)] = 200_000,
     batch_size: Annotated[int, typer.Option(min=2)] = 64,
     learning_rate: Annotated[float, typer.Option(min=0)] = 5e-5,
-    crop_px: Annotated[int, typer.Option(min=32, help="The crops' side.")] = 224,
+    crop_px: Annotated[int, typer.Option(min=32, max=1024, help="The crops' side.")] = 224,
     backbone: Annotated[
         str, typer.Option(help="imagenet (a ResNet-50, downloaded), small (untrained) or a safetensors file.")
     ] = "imagenet",
@@ -44,10 +44,12 @@ def train_spec(
     from smplifyx_cam.run.progress import progress_bar
     from smplifyx_cam.training.labelled_crops import read_sets
     from smplifyx_cam.training.loop import Schedule, train
-    from smplifyx_cam.training.spec import SpecTask
+    from smplifyx_cam.training.spec import MOST_GRADIENT, SpecTask
     from smplifyx_cam.training.trunks import starting_trunk
 
     kind_named(kind)
+    if out.suffix not in (".ckpt", ".pt", ".pth"):
+        raise InputError(f"-o names the checkpoint file, such as {out.stem or 'spec'}.ckpt.")
     for option, values in (("--ratio", ratio), ("--images", images)):
         if values and len(values) != len(sets):
             raise InputError(f"Give {option} once for each of the {len(sets)} sets, or not at all.")
@@ -70,7 +72,7 @@ def train_spec(
                 print(f"step {step}: loss {sum(recent) / len(recent):.4f}", flush=True)
                 recent.clear()
 
-        errors = train(task, Schedule(steps, learning_rate), out, chosen, workers, show)
+        errors = train(task, Schedule(steps, learning_rate, MOST_GRADIENT), out, chosen, workers, show)
     for name, error in errors.items():
         print(f"{name} against the held-out labels: {error:.1f} mm")
     print(f"It is for the {labels_body.name} body. Use it with `--init {out}`, or `models add {out}`.")

@@ -10,18 +10,16 @@ from numpy.typing import NDArray
 
 from smplifyx_cam.detect.crops import Patch, Region
 from smplifyx_cam.geometry.camera import Camera, angles_from_up, rotation_from_angles
-from smplifyx_cam.labels.eft import BOX_MARGIN
+from smplifyx_cam.labels.spec_frame import BOX_UNIT_PX, Y_FLIP, boxes_to_crops
 
 Crops = Sequence[NDArray | None]
 """(side, side, 3) bytes for each person whose picture was read."""
-Y_DOWN = np.diag([1.0, -1, -1])
-"""Between our world and SPEC's, either way."""
 
 
 def crop_squares(boxes: NDArray) -> tuple[NDArray, NDArray]:
     """Centres (N, 2) and sides (N,) in pixels, from x, y, width, height."""
-    boxes = boxes.astype(float)
-    return boxes[:, :2] + boxes[:, 2:] / 2, BOX_MARGIN * boxes[:, 2:].max(1).clip(min=1)
+    centre, scale = boxes_to_crops(np.nan_to_num(boxes.astype(float), posinf=0, neginf=0))
+    return centre, (BOX_UNIT_PX * scale).clip(min=1)
 
 
 def cut_crops(rgb: NDArray[np.uint8], boxes: NDArray, crop_px: int) -> NDArray[np.uint8]:
@@ -58,7 +56,7 @@ class CropCameras:
     @property
     def R(self) -> NDArray:
         """(N, 3, 3): SPEC's Rx(pitch) Rz(roll). Its world turns with the camera's heading."""
-        return rotation_from_angles(*angles_from_up(self.up)) @ Y_DOWN
+        return rotation_from_angles(*angles_from_up(self.up)) @ Y_FLIP
 
     @property
     def features(self) -> NDArray:

@@ -7,17 +7,11 @@ import numpy as np
 
 from smplifyx_cam.fits import Fits
 from smplifyx_cam.io.atomic import atomic_write
-from smplifyx_cam.labels.eft import BOX_UNIT_PX
+from smplifyx_cam.labels.spec_frame import BOX_UNIT_PX, SPIN24
 from smplifyx_cam.layouts import LAYOUTS, point_names, take_points
 from smplifyx_cam.regressor.crops import crop_squares
 
 FILE_NAME = "eft.json"
-_SPIN24 = (
-    *("right_ankle", "right_knee", "right_hip", "left_hip", "left_knee", "left_ankle"),
-    *("right_wrist", "right_elbow", "right_shoulder", "left_shoulder", "left_elbow", "left_wrist"),
-    *("upper_neck", "head_top", "mid_hip", "thorax", "spine", "jaw", "head"),
-    *("nose", "left_eye", "right_eye", "left_ear", "right_ear"),
-)
 
 
 def write_eft(path: Path, fits: Fits) -> int:
@@ -25,7 +19,7 @@ def write_eft(path: Path, fits: Fits) -> int:
     fits = fits[fits.eft_kept]
     names = point_names(str(fits.layout))
     spin49 = np.pad(
-        take_points(fits.keypoints2d, names, _SPIN24), ((0, 0), (len(LAYOUTS["body25"]), 0), (0, 0))
+        take_points(fits.keypoints2d, names, SPIN24), ((0, 0), (len(LAYOUTS["body25"]), 0), (0, 0))
     )
     spin49[..., 2] = (2 * spin49[..., 2]).clip(max=1)
     centre_px, side_px = crop_squares(fits.bbox)

@@ -83,10 +83,11 @@ def fine_tune(
         if isinstance(module, nn.BatchNorm2d):
             module.requires_grad_(False)
     tuned = {name: value for name, value in network.named_parameters() if value.requires_grad}
+    initial = {name: value.detach().clone() for name, value in tuned.items()}
     no_camera = torch.zeros(1, CAMERA_FEATURES, device=device)
     for row in rows:
         for name, value in tuned.items():
-            value.detach().copy_(regressor.weights[name])
+            value.detach().copy_(initial[name])
         optimiser = torch.optim.Adam(tuned.values(), tuning.learning_rate, fused=True)
         image, target = (
             imagenet_input(np.array([crops[row]]), device),

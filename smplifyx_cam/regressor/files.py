@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import io
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import safetensors.torch
 import torch
@@ -38,7 +37,7 @@ def install_regressor(content: bytes, name: str, kind: str | None = None) -> str
         return None
     weights, card = found
     with atomic_write(regressor_path(card.name)) as file:
-        file.write(safetensors.torch.save(weights, {"card": json.dumps(asdict(card))}))
+        file.write(safetensors.torch.save(weights, {"card": msgspec.json.encode(card).decode()}))
     return card.name
 
 
@@ -50,14 +49,23 @@ def read_regressor(path: Path) -> tuple[Weights, Card]:
         return found
     try:
         with safe_open(path, "pt") as file:
-            card = _card(json.loads(file.metadata()["card"]))
-        return safetensors.torch.load_file(path), card
-    except (SafetensorError, KeyError, TypeError, ValueError):
+            card = msgspec.json.decode(file.metadata()["card"], type=Card)
+        weights = safetensors.torch.load_file(path)
+    except (SafetensorError, KeyError, TypeError, msgspec.DecodeError):
         raise InputError(f"{path} is not an installed regressor; install one with `models add`.") from None
+    _checked(weights, path.name)
+    return weights, card
 
 
-def _card(values: dict[str, Any]) -> Card:
-    return Card(**values | {"pelvis": tuple(values["pelvis"])})
+def _checked(weights: Weights, name: str) -> Hmr:
+    try:
+        network = Hmr.from_state_dict(weights)
+    except (KeyError, RuntimeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
+        raise InputError(f"{name} is not HMR with a ResNet trunk ({cause}).") from None
+    if not all(value.sum().isfinite() for value in weights.values()):
+        raise InputError(f"{name} has weights that are not finite.")
+    return network
 
 
 def _own_name(key: str, nested: bool) -> str | None:
@@ -85,21 +93,17 @@ def _from_checkpoint(content: bytes, name: str, kind: str | None) -> tuple[Weigh
         for key, value in state.items()
         if isinstance(value, np.ndarray) and value.ndim and (own := _own_name(key, nested))
     }
-    try:
-        sees_camera = Hmr.from_state_dict(weights).head.sees_camera
-    except (KeyError, RuntimeError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
-        raise InputError(f"{name} is not HMR with a ResNet trunk ({cause}).") from None
-    if not all(value.isfinite().all() for value in weights.values()):
-        raise InputError(f"{name} has weights that are not finite.")
-    return weights, _card_of(checkpoint, name, sees_camera, kind)
+    return weights, _card_of(checkpoint, name, _checked(weights, name).head.sees_camera, kind)
 
 
 def _card_of(checkpoint: dict[str, Any], name: str, sees_camera: bool, kind: str | None) -> Card:
     if isinstance(recipe := checkpoint.get("recipe"), dict) and "card" in recipe:
         if "validation" not in checkpoint:
             raise InputError(f"{name} is an unfinished run; run `train-spec` again to finish it.")
-        card = _card(recipe["card"])
+        try:
+            card = msgspec.convert(recipe["card"], Card)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{name} describes its regressor wrongly: {error}.") from None
     elif sees_camera or kind:
         card = Card("spec" if sees_camera else str(kind))
     else:

@@ -16,7 +16,7 @@ from smplifyx_cam.layouts import COCO17, point_names, take_points
 from smplifyx_cam.regressor.crops import CropCameras, Crops, crop_squares, in_crop
 from smplifyx_cam.regressor.exemplar import MOST_BETA, MOST_LOSS, Tuning, fine_tune
 from smplifyx_cam.regressor.model import Regressor
-from smplifyx_cam.scene.pictures import Cameras, Crowd, fit_pictures, refined_by_people
+from smplifyx_cam.scene.pictures import Cameras, Crowd, fit_under, refined_by_people
 from smplifyx_cam.start.guess import KnownShape
 
 REJECTED = "fine_tuning_rejected"
@@ -32,21 +32,21 @@ def fit_regressed(
     tuning: Tuning | None = None,
 ) -> Fits:
     """`crops` and `boxes` have a row for each of the crowd."""
+    # SPEC must see the camera that the result will have, which the people help to settle.
+    cameras = refined_by_people(fitter, crowd, cameras)
     if tuning:
         return _fine_tuned(regressor, fitter, crowd, cameras, crops, boxes, tuning)
     body, card = fitter.body, regressor.card
     rows = np.flatnonzero(keypoint_status(crowd.keypoints, crowd.layout) == Status.OK.value)
-    # SPEC must see the camera that the result will have, which the people help to settle.
-    settled = refined_by_people(fitter, crowd, cameras) if card.kind.rotation else cameras
-    views = CropCameras.of(settled.camera[crowd.picture], *crop_squares(boxes))
+    views = CropCameras.of(cameras.camera[crowd.picture], *crop_squares(boxes))
     prediction = regressor.predict(crops, views, rows)
     starts = prediction.starts(body, views)
     if not isinstance(fitter, UnrefinedFitter):
-        return fit_pictures(fitter, replace(crowd, starts=starts), cameras)
+        return fit_under(fitter, replace(crowd, starts=starts), cameras)
 
     placed = PlacedStarts(starts.rotations, starts.betas, starts.source, prediction.pelvis_cam(body, views))
     known = KnownShape(betas=np.nan_to_num(starts.betas))
-    fits = fit_pictures(fitter, replace(crowd, starts=placed, known=known), cameras)
+    fits = fit_under(fitter, replace(crowd, starts=placed, known=known), cameras)
     if body.family == "smpl" and fits.ok.any():
         hands = Rotation.from_matrix(prediction.rotations[fits.ok, len(BODY_JOINTS) :].reshape(-1, 3, 3))
         fits.body_pose[fits.ok, -6:] = hands.as_rotvec().reshape(-1, 6)
@@ -74,7 +74,7 @@ def _fine_tuned(
         kept &= (loss <= MOST_LOSS) & (np.abs(prediction.betas).max(1) <= MOST_BETA)
     starts = prediction.starts(fitter.body, CropCameras.of(cameras.camera[crowd.picture], *squares))
     starts.source[kept] = "eft"
-    fits = fit_pictures(
+    fits = fit_under(
         fitter, replace(crowd, keypoints=crowd.keypoints * kept[:, None, None], starts=starts), cameras
     )
     return fits.with_arrays(

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
 
 from smplifyx_cam.body.model import Body
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.start.smpl import SMPL_PELVIS
 
 NO_REGRESSOR = "network"
-RELEASED_CROP_PX = 224
+RELEASED_CROP_PX, LEAST_CROP_PX, MOST_CROP_PX = 224, 32, 1024
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,12 @@ class Card:
 
     name: str
     """A key of KINDS."""
-    crop_px: int = RELEASED_CROP_PX
+    crop_px: Annotated[int, Meta(ge=LEAST_CROP_PX, le=MOST_CROP_PX)] = RELEASED_CROP_PX
     body: str = "smpl-neutral"
     """The body that its labels were on, as `models list` names it."""
     body_sha256: str = ""
     """Empty for any file of that body."""
-    pelvis: tuple[float, ...] = tuple(SMPL_PELVIS.tolist())
+    pelvis: Annotated[tuple[float, ...], Meta(min_length=3, max_length=3)] = tuple(SMPL_PELVIS.tolist())
     """That body's at rest, for placing another."""
 
     @classmethod

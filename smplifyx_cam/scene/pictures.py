@@ -112,7 +112,11 @@ def _on_floors(fitter: Fitter, crowd: Crowd, cameras: Cameras, fits: Fits) -> Fi
 
 
 def fit_pictures(fitter: Fitter, crowd: Crowd, cameras: Cameras) -> Fits:
-    cameras = refined_by_people(fitter, crowd, cameras)
+    return fit_under(fitter, crowd, refined_by_people(fitter, crowd, cameras))
+
+
+def fit_under(fitter: Fitter, crowd: Crowd, cameras: Cameras) -> Fits:
+    """The cameras stay as they are."""
     fits = _on_floors(fitter, crowd, cameras, fitter.fit(crowd.under(cameras), crowd.layout))
     return fits.with_arrays(
         camera_source=cameras.source[crowd.picture], camera_knows_gravity=cameras.knows_gravity[crowd.picture]

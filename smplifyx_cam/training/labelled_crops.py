@@ -79,6 +79,10 @@ class LabelledCrops:
         return len(self.pictures)
 
     def _cut(self, row: int, rgb: NDArray) -> Patch:
+        size, labelled = rgb.shape[1::-1], tuple(self.camera.image_size[row].astype(int))
+        if size != labelled:
+            sizes = "{}x{}, but its labels are for {}x{}".format(*size, *labelled)
+            raise InputError(f"{self.pictures[row][0]} in {self.images} is {sizes}.")
         centre, side = self.centre_px[row], self.side_px[row]
         return Patch(rgb, centre - _REACH * side, centre + _REACH * side, side / self.crop_px)
 

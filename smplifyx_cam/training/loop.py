@@ -36,6 +36,8 @@ class Task(Protocol):
 class Schedule:
     steps: int
     learning_rate: float
+    most_gradient: float | None = None
+    """A longer gradient is cut to this norm."""
 
     def rate(self, step: int) -> float:
         """A linear warm-up, then half a cosine."""
@@ -76,6 +78,8 @@ def train(
             raise InputError(f"The loss stopped being finite at step {done}; lower the learning rate.")
         optimiser.zero_grad()
         loss.backward()
+        if schedule.most_gradient:
+            nn.utils.clip_grad_norm_(network.parameters(), schedule.most_gradient, foreach=True)
         optimiser.step()
         done += 1
         if time.monotonic() - saved_at > _SAVE_EVERY_S:
@@ -109,11 +113,17 @@ class _Batches(Dataset):
         self.make = make
 
     def __getitem__(self, step: int) -> Any:
-        return self.make(step)
+        try:
+            return self.make(step)
+        except InputError as error:  # raised in a worker, it would come back as the text of a traceback
+            return error
 
 
 def _batches(task: Task, steps: range, workers: int) -> Iterator[Any]:
-    return iter(DataLoader(_Batches(task.batch), batch_size=None, sampler=steps, num_workers=workers))
+    for batch in DataLoader(_Batches(task.batch), batch_size=None, sampler=steps, num_workers=workers):
+        if isinstance(batch, InputError):
+            raise batch
+        yield batch
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -16,18 +16,20 @@ from smplifyx_cam.body.model import Body
 from smplifyx_cam.body.skeleton import BODY_JOINTS
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.geometry import batch_last as bl
+from smplifyx_cam.labels.spec_frame import Y_FLIP
 from smplifyx_cam.layouts import COCO17
 from smplifyx_cam.metrics import aligned_error_m, mean_distance_m
 from smplifyx_cam.networks.hmr import Hmr, Output
 from smplifyx_cam.networks.resnet import ResNet, imagenet_input
 from smplifyx_cam.photos.settings import digest
-from smplifyx_cam.regressor.crops import Y_DOWN
 from smplifyx_cam.regressor.kinds import RELEASED_CROP_PX, Card, Kind
 from smplifyx_cam.regressor.posing import from_pelvis, rest_pelvis, scale_penalty
 from smplifyx_cam.training.labelled_crops import Examples, LabelledCrops
 
 WEIGHTS = {"joints": 5.0, "keypoints": 5.0, "pose": 1.0, "shape": 0.001, "scale": 1.0}
 """Each is on a mean of squares."""
+MOST_GRADIENT = 1.0
+"""A rotation whose six numbers pass near zero has a gradient that would stall Adam for long after."""
 SKELETON = tuple(f"joint:{name}" for name in BODY_JOINTS)
 _ASSUMED_FOCAL_PX = 5000.0
 _START_SCALE = 0.9
@@ -81,8 +83,9 @@ def losses(body: Body, kind: Kind, output: Output, examples: Examples) -> dict[s
     }
 
 
-def errors_mm(network: Hmr, body: Body, kind: Kind, batches: Sequence[Examples]) -> dict[str, float]:
-    """Mean errors over the 22 joints, centred on the pelvis, beside those of the head's starting pose.
+@torch.no_grad()
+def errors_mm(network: Hmr, body: Body, kind: Kind, batches: Iterable[Examples]) -> dict[str, NDArray]:
+    """Each person's errors over the 22 joints, centred on the pelvis, beside those of the head's starting pose.
 
     A regressor that predicts in the camera's axes has two world-frame errors, as in the paper: its output as
     it is, and turned by the true camera.
@@ -106,7 +109,7 @@ def errors_mm(network: Hmr, body: Body, kind: Kind, batches: Sequence[Examples])
                 "mean pose's PA-MPJPE": aligned_error_m(np.broadcast_to(mean_pose, truth.shape), truth),
             }
         )
-    return {name: 1000 * float(np.concatenate([row[name] for row in rows]).mean()) for name in rows[0]}
+    return {name: 1000 * np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
 
 class SpecTask:
@@ -153,7 +156,7 @@ class SpecTask:
         drawn = self._draw(random, _ROWS_FOR_THE_MEAN)
         pose = np.concatenate([labelled.pose[rows] for labelled, rows in drawn])
         means = [Rotation.from_rotvec(joint).mean().as_matrix() for joint in pose.swapaxes(0, 1)[1:]]
-        head.init_pose[0] = head.init_pose.new_tensor(np.stack([Y_DOWN, *means])[..., :2].ravel())
+        head.init_pose[0] = head.init_pose.new_tensor(np.stack([Y_FLIP, *means])[..., :2].ravel())
         head.init_shape[0] = head.init_shape.new_tensor(
             np.concatenate([s.betas[r] for s, r in drawn]).mean(0)
         )
@@ -183,12 +186,15 @@ class SpecTask:
 
     def validate(self, device: torch.device) -> dict[str, Any]:
         size = self.recipe["batch_size"]
-        batches = [
+        if not any(map(len, self.held_out)):
+            return {}
+        batches = (
             labelled.examples(rows[first : first + size])
             for labelled, rows in zip(self.sets, self.held_out, strict=True)
             for first in range(0, len(rows), size)
-        ]
-        return errors_mm(self.hmr, self.body, self.kind, batches) if batches else {}
+        )
+        errors = errors_mm(self.hmr, self.body, self.kind, batches)
+        return {name: float(error.mean()) for name, error in errors.items()}
 
 
 def _held_out(labelled: LabelledCrops) -> NDArray:

@@ -24,10 +24,10 @@ def starting_trunk(name: str, seed: int = 0) -> ResNet:
 
 
 def _small_trunk(seed: int) -> ResNet:
-    """Untrained, with a block to a stage and a quarter of the width: for trying things out on a CPU."""
+    """Untrained, with six blocks and a quarter of the width: for trying things out on a CPU."""
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        trunk = ResNet((1, 1, 1, 1), 16)
+        trunk = ResNet((1, 1, 2, 2), 16)
     for block in trunk.modules():
         if isinstance(block, Bottleneck):
             nn.init.constant_(block.bn3.weight, 0.3)  # blocks that start near the identity train sooner
