@@ -12,6 +12,7 @@ from smplifyx_cam.errors import InputError
 from smplifyx_cam.fits import load_fits
 from smplifyx_cam.fitting.rebuild import bodies_of
 from smplifyx_cam.geometry import batch_last as bl
+from smplifyx_cam.io.paths import path_inside
 from smplifyx_cam.keypoints.coco import CocoAnnotations, read_coco
 from smplifyx_cam.keypoints.people import People
 from smplifyx_cam.labels.eft import EftFits, read_eft
@@ -68,13 +69,18 @@ def _starts_from_fits(path: Path, coco: CocoAnnotations, settings: PhotoSettings
 
 def _names_on_disk(folder: Path, names: NDArray) -> NDArray:
     """COCO 2014's annotations serve for 2017's files, whose names lack the prefix."""
-    for spelling in (
-        names,
-        np.array([name.rpartition("_")[2] if "COCO_" in name else name for name in names]),
-    ):
-        if any((folder / name).is_file() for name in spelling[:: 1 + len(names) // _IMAGES_TO_LOOK_FOR]):
-            return spelling
-    raise InputError(f"None of the annotated images is in {folder}; it should hold {names[0] or 'them'}.")
+
+    def is_there(name: str) -> bool:
+        try:
+            return path_inside(folder, name).is_file()
+        except InputError:
+            return False
+
+    spellings = [names, np.array([name.rpartition("_")[2] if "COCO_" in name else name for name in names])]
+    found = [sum(map(is_there, each[:: 1 + len(names) // _IMAGES_TO_LOOK_FOR])) for each in spellings]
+    if not any(found):
+        raise InputError(f"None of the annotated images is in {folder}; it should hold {names[0] or 'them'}.")
+    return spellings[np.argmax(found)]
 
 
 def coco_job(

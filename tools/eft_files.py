@@ -1,0 +1,39 @@
+"""Files in EFT's format, made from known bodies, for tests and benchmarks."""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from smplifyx_cam.body.model import Body
+from smplifyx_cam.synthetic.protocol import Sample
+
+
+def eft_content(smpl: Body, sample: Sample, coco: dict, noise_deg: float) -> dict:
+    """As a crop's regressor sees each person: from along their own ray, and without perspective.
+
+    The noise is on each axis of each joint.
+    """
+    random, truth, entries = np.random.default_rng(0), sample.truth, []
+    for n, (annotation, pose) in enumerate(zip(coco["annotations"], smpl.join_pose(truth), strict=True)):
+        camera, (x, y, width, height) = sample.camera[n], annotation["bbox"]
+        pelvis = camera.to_camera_frame(truth["joints"][n, :1])[0]
+        onto_axis = Rotation.align_vectors([(0, 0, 1)], [pelvis])[0].as_matrix()
+        noise = Rotation.from_rotvec(random.normal(0, np.radians(noise_deg), pose.shape))
+        rotations = (Rotation.from_rotvec(pose) * noise).as_matrix()
+        rotations[0] = onto_axis @ camera.R @ rotations[0]
+        centre, side = np.array([x + width / 2, y + height / 2]), 1.2 * max(width, height)
+        scale = 2 * camera.K[1, 1] / (side * pelvis[2])
+        in_crop = (camera.project(truth["joints"][n, :1])[0] - centre) / (side / 2)
+        shift = in_crop - scale * smpl.rest_joints(truth["betas"][n])[0, :2]
+        entries.append(
+            {
+                "parm_pose": rotations.tolist(),
+                "parm_shape": (truth["betas"][n] + random.normal(0, 0.5, 10)).tolist(),
+                "parm_cam": [scale, *shift],
+                "bbox_center": centre.tolist(),
+                "bbox_scale": side / 200,
+                "imageName": coco["images"][annotation["image_id"]]["file_name"],
+                "annotId": annotation["id"],
+                "smpltype": "smpl",
+            }
+        )
+    return {"ver": 0.1, "data": entries}
