@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from smplifyx_cam.fitting.single_view import fit_keypoints
     from smplifyx_cam.geometry.camera import Camera
     from smplifyx_cam.photos.job import fit_images
+    from smplifyx_cam.video.job import fit_video
+    from smplifyx_cam.video.shot import fit_motion
     from smplifyx_cam.views.fit import fit_views
 
 __all__ = [
@@ -21,6 +23,8 @@ __all__ = [
     "estimate_camera",
     "fit_images",
     "fit_keypoints",
+    "fit_motion",
+    "fit_video",
     "fit_views",
     "load_fits",
 ]
@@ -31,6 +35,8 @@ _HOMES = {
     "Fits": "fits",
     "load_fits": "fits",
     "fit_keypoints": "fitting.single_view",
+    "fit_motion": "video.shot",
+    "fit_video": "video.job",
     "fit_views": "views.fit",
     "Camera": "geometry.camera",
     "GivenCamera": "estimate",

@@ -15,6 +15,10 @@ Betas = Annotated[
     str | None,
     typer.Option("--betas", help="Ten shape values to hold fixed, as 0.5,-1,...", rich_help_panel="Fitting"),
 ]
+Overlay = Annotated[
+    bool,
+    typer.Option("--overlay/--no-overlay", help="Of a video, write overlay.mp4.", rich_help_panel="Output"),
+]
 
 
 def _numbers(text: str | None) -> tuple[float, ...] | None:
@@ -25,11 +29,12 @@ def _numbers(text: str | None) -> tuple[float, ...] | None:
 
 
 def fit(
-    inputs: Annotated[list[Path], typer.Argument(help="Photos, or folders of them.")],
+    inputs: Annotated[list[Path], typer.Argument(help="Photos, folders of them, or one video.")],
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     max_pictures: options.MaxPictures = options.MAX_PICTURES,
     max_meshes: options.MaxMeshes = options.MAX_MESHES,
+    overlay: Overlay = True,
     keypoints: options.Keypoints = None,
     layout: options.Layout = None,
     detector: options.DetectorName = None,
@@ -55,7 +60,8 @@ def fit(
     shard: options.Shard = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Fit a body to everybody in the photos, upright in the world, under each photo's own camera."""
+    """Fit a body to everybody in photos or a video, upright in the world, under each picture's own camera."""
+    from smplifyx_cam.io.video import is_video
     from smplifyx_cam.photos.job import photo_job
     from smplifyx_cam.photos.settings import PhotoSettings
     from smplifyx_cam.run.folder import default_out
@@ -76,5 +82,16 @@ def fit(
         camera_method=camera_method,
     )
     to = Destination(out or default_out(inputs[0]), overwrite, max_pictures, max_meshes)
+    if all(is_video(path) and not path.is_dir() for path in inputs):
+        from smplifyx_cam.video.job import VideoJob
+
+        if len(inputs) > 1:
+            raise InputError("Fit one video at a time, or use `fit-views` for several cameras on one scene.")
+        unused = {"--cameras": cameras, "--init": init not in (None, "network"), "--no-refine": not refine}
+        for name, given in (unused | {"--shard": shard, "--scheduler": scheduler}).items():
+            if given:
+                raise InputError(f"{name} is for photos; leave it out for a video.")
+        options.conclude(VideoJob(inputs[0], settings, keypoints, layout).run(to, overlay)[1], to.out)
+        return
     job = photo_job(inputs, settings, keypoints, layout, to.out, cameras)
     options.conclude(run_command(job, to, workers, shard, scheduler)[1], to.out)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from smplifyx_cam.io.video import Frame
 
 SEARCH_EVERY_S = 1.0
-_MOST_FRAMES_HELD = 60
+_MOST_FRAMES_HELD, _MOST_PIXELS_HELD = 60, 125e6
 _SAME_PERSON = 0.08
 """Two results whose points lie closer than this share of their size are one person."""
 _SURER_BY = 0.1
@@ -66,7 +66,8 @@ def follow_people(
     for frame in frames:
         leads = _distinct(follow(frame.rgb, leads), layout) if leads else []
         held.append((replace(frame), leads))  # a copy has no RGB pixels, which would triple its size
-        if frame.time_s - searched_s >= search_every_s - 1e-6 or len(held) >= _MOST_FRAMES_HELD:
+        full = len(held) >= min(_MOST_FRAMES_HELD, _MOST_PIXELS_HELD / np.prod(frame.size))
+        if full or frame.time_s - searched_s >= search_every_s - 1e-6:
             searched_s = frame.time_s
             yield from search()
     if held:

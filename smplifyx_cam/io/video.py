@@ -1,28 +1,35 @@
-"""Videos in, as a stream of upright 8-bit RGB frames. Memory does not grow with a clip's length."""
+"""Videos in and out, as streams of upright 8-bit RGB frames. Memory does not grow with a clip's length."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import av
 import cv2
 import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
+from PIL import Image
 
 from smplifyx_cam.errors import InputError
+from smplifyx_cam.io.atomic import atomic_write
 from smplifyx_cam.io.hdr import HDR_TRANSFERS, tone_mapped
+from smplifyx_cam.io.images import Photo
 
 VIDEO_SUFFIXES = frozenset(
     f".{name}" for name in ("mp4", "mov", "m4v", "mkv", "webm", "avi", "mts", "m2ts", "mpg", "3gp", "wmv")
 )
 # Named, because FFmpeg would otherwise follow a playlist called a.mp4 to other files and hosts.
 _OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf", "protocol_whitelist": "file"}
+_ROTATIONS = (cv2.ROTATE_90_CLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_COUNTERCLOCKWISE)
+_TICK_S, _BT709 = Fraction(1, 90000), 1
 _SHARPNESS_SIDE_PX = 640
 _MISSING_END_S = 0.5
 
@@ -53,12 +60,32 @@ class Frame:
     @cached_property
     def rgb(self) -> NDArray[np.uint8]:
         """(height, width, 3). Converted on first use, so that a frame passed over costs only its decoding."""
+        return self._converted()
+
+    @property
+    def orientation(self) -> int:
+        """The same turn, as EXIF would number it."""
+        return (1, 6, 3, 8)[self.turns]
+
+    def photo(self) -> Photo:
+        return Photo(self.rgb, Image.Exif(), self.orientation)
+
+    def resized(self, size: tuple[int, int]) -> NDArray[np.uint8]:
+        """`rgb` at another (width, height). A small one costs far less than `rgb` itself."""
+        width, height = size[::-1] if self.turns % 2 else size
+        return self._converted(width=width, height=height, interpolation="AREA")
+
+    def _converted(self, **scaling: Any) -> NDArray[np.uint8]:
         stored: NDArray
         if self._decoded.color_trc in HDR_TRANSFERS:
-            stored = tone_mapped(self._decoded.to_ndarray(format="rgb48le"), self._decoded.color_trc)
+            stored = tone_mapped(
+                self._decoded.to_ndarray(format="rgb48le", **scaling), self._decoded.color_trc
+            )
         else:
-            stored = self._decoded.to_ndarray(format="rgb24")
-        return np.ascontiguousarray(np.rot90(stored, -self.turns), np.uint8)
+            stored = self._decoded.to_ndarray(format="rgb24", **scaling)
+        if self.turns:
+            stored = cv2.rotate(stored, _ROTATIONS[self.turns - 1])
+        return np.ascontiguousarray(stored, np.uint8)
 
     @property
     def sharpness(self) -> float:
@@ -82,6 +109,8 @@ class Video:
             """The mean rate. Phones vary it, so take times from the frames."""
             self.duration_s = _duration_s(container)
             """As the file states it; 0 where it does not."""
+            self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
+            """A stored pixel's width over its height. Frames are given as stored."""
         first = next(self.frames())
         self.size, self.turns = first.size, first.turns
 
@@ -134,6 +163,25 @@ class Video:
             if not container.streams.video:
                 raise InputError(f"{self.path} holds no video stream.")
             yield container
+
+
+def write_video(path: Path, frames: Iterable[tuple[float, NDArray]], fps: float, crf: int = 23) -> None:
+    """An MP4 of each frame's time in seconds and its picture. All have one size, with even sides."""
+    with atomic_write(path) as file, av.open(file, "w", "mp4") as container:
+        options = {"crf": str(crf), "preset": "superfast"}
+        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
+        codec, tick = stream.codec_context, -1
+        codec.time_base, codec.colorspace = _TICK_S, _BT709
+        for time_s, rgb in frames:
+            if tick < 0:
+                stream.height, stream.width = rgb.shape[:2]
+            frame = av.VideoFrame.from_ndarray(rgb, "rgb24").reformat(
+                format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
+            )
+            frame.pts = tick = max(tick + 1, round(time_s / _TICK_S))  # some files repeat a timestamp
+            frame.time_base = _TICK_S
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
 
 
 def _duration_s(container: InputContainer) -> float:

@@ -1,0 +1,1 @@
+"""One video: tracks with one shape each, under one camera a shot, smooth in time."""

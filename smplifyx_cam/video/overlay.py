@@ -1,0 +1,76 @@
+"""The video again with the bodies drawn on it, and stills with a side view."""
+
+from collections.abc import Iterable, Iterator
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from smplifyx_cam.fits import Fits
+from smplifyx_cam.io.images import write_picture
+from smplifyx_cam.io.video import Frame, write_video
+from smplifyx_cam.render.framing import window
+from smplifyx_cam.render.pictures import SUMMARY_SIDE, Figures, summary_picture
+from smplifyx_cam.run.folder import RunFolder
+from smplifyx_cam.video.cuts import even_size
+from smplifyx_cam.video.footage import evenly
+
+OVERLAY_NAME = "overlay.mp4"
+_BRIDGED_OPACITY = 0.45
+_STILL_EVERY_S = 1.0
+
+
+def write_overlay(folder: RunFolder, fits: Fits, frames: Iterable[Frame], fps: float) -> None:
+    """Every frame at its own time. `fits` are in the order of their frames."""
+
+    def drawn() -> Iterator[tuple[float, NDArray]]:
+        size = None
+        for frame in frames:
+            size = size or even_size(frame.size, SUMMARY_SIDE)
+            yield frame.time_s, _draw(_rows_of(fits, frame), frame.resized(size))
+
+    write_video(folder.file(OVERLAY_NAME), drawn(), fps)
+
+
+def with_stills(folder: RunFolder, fits: Fits, frames: Iterable[Frame], most: int) -> Iterator[Frame]:
+    """Passes the frames on, and writes a picture for each second, or for fewer, spread over the clip."""
+    fitted = np.flatnonzero(fits.ok)
+    firsts = fitted[np.unique(fits.time_s[fitted] // _STILL_EVERY_S, return_index=True)[1]]
+    wanted = set(fits.frame[evenly(firsts, most)].tolist())
+    for frame in frames:
+        if frame.number in wanted:
+            rows = _rows_of(fits, frame)
+            path = folder.file(f"pictures/{rows.image[0]}.{frame.number:06d}.jpg")
+            write_picture(path, summary_picture(rows, frame.rgb))
+        yield frame
+
+
+def _rows_of(fits: Fits, frame: Frame) -> Fits:
+    rows = np.arange(*fits.frame.searchsorted([frame.number, frame.number + 1]))
+    return fits[rows[fits.status[rows] == "ok"]]
+
+
+def _draw(rows: Fits, rgb: NDArray) -> NDArray:
+    """Each body with its id. One that only bridges a gap is translucent."""
+    if not len(rows):
+        return rgb
+    camera = window(rows.camera[0], (0, 0, *rows.image_size[0]), rgb.shape[1::-1])
+    if rows.bridged.any():
+        ghosts = Figures.of(rows[rows.bridged]).paint(rgb.copy(), camera)
+        rgb = cv2.addWeighted(ghosts, _BRIDGED_OPACITY, rgb, 1 - _BRIDGED_OPACITY, 0)
+    if not rows.bridged.all():
+        Figures.of(rows[~rows.bridged]).paint(rgb, camera)
+    corners = rows.bbox[:, :2] * camera.image_size / rows.image_size
+    for person, corner in zip(rows.person_id, corners.clip((2, 20), camera.image_size - 20), strict=True):
+        for colour, thickness in (((20, 20, 20), 4), ((255, 255, 255), 1)):
+            cv2.putText(
+                rgb,
+                str(person),
+                corner.astype(int).tolist(),
+                cv2.FONT_HERSHEY_SIMPLEX,
+                0.7,
+                colour,
+                thickness,
+                cv2.LINE_AA,
+            )
+    return rgb
