@@ -16,6 +16,7 @@ independent_sightings: 12
 height_sigma_m: 0.002
 mass_sigma_kg: 0.2
 presented_sigma_deg: 10
+learned_slack_deg: 25
 hand_sigma_deg: 15
 start:
   - {free: [cameras], steps: 3, noise_scale: 4}

@@ -1,30 +1,48 @@
 """Every figure of docs/mtp.md.
 
-python -m tools.benchmark_mtp DATA [--only orbits contact real speed lens rendered] [--cases 30] [--tuning]
+python -m tools.benchmark_mtp DATA [--only PART...] [--cases 30] [--tuning]
 """
 
 import argparse
+import csv
+import os
+import subprocess
+import sys
 import time
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import cv2
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
+from smplifyx_cam import GivenCamera, InputError, estimate_camera, load_fits
 from smplifyx_cam.body.files import open_body
+from smplifyx_cam.body.kinematics import MAIN_JOINTS
 from smplifyx_cam.body.measures import height_m, mass_kg
 from smplifyx_cam.bundle.priors import CameraCues, Measurements
-from smplifyx_cam.contact import Contacts
+from smplifyx_cam.contact import Contacts, contact_gaps_m, penetration_m
+from smplifyx_cam.geometry.calibration import Calibration
+from smplifyx_cam.io.images import read_photo
+from smplifyx_cam.keypoints.people import boxes_around
 from smplifyx_cam.layouts import LIMB_POINTS, point_names, take_points
 from smplifyx_cam.metrics import aligned_error_m, best_rotation
 from smplifyx_cam.mtp.fit import OrbitFitter
-from smplifyx_cam.mtp.presented import on_body
-from smplifyx_cam.synthetic.multiview import disturbed, draw_orbit
+from smplifyx_cam.mtp.presented import load_presented, on_body
+from smplifyx_cam.synthetic.multiview import disturbed, draw_orbit, settled
 from smplifyx_cam.synthetic.poses import PoseBank
 from smplifyx_cam.synthetic.protocol import draw_bodies
+from tools.footage import write_clip, write_keypoints, write_lens
 from tools.real_sets import R_YUP_ZUP, rig_cameras
 
 NO_CONTACTS = Contacts(np.zeros((0, 2), str), np.zeros((0, 2, 3)))
+ROUGH = {"sway_deg": 2, "bias_m": 0.015}
 
 
 def limb_error_mm(keypoints3d, truth, layout="coco17"):
@@ -51,23 +69,48 @@ def measured(body, held):
     return Measurements(float(height_m(body, betas)), float(mass_kg(body, betas)))
 
 
-def orbit_scores(fitter, bank, seed, presented=False, **faults):
-    random = np.random.default_rng(seed)
+def mimicking(body, presented, random, off_deg=10):
+    """Somebody of a random shape who copies the pose roughly, but makes its contacts."""
+    bodies = presented.bodies
+    shape = torch.cat([torch.tensor(random.normal(size=(10, 1))).float(), bodies.shape[10:]])
+    held = replace(bodies, rotations=bodies.rotations[: len(MAIN_JOINTS)], shape=shape)
+    return settled(body, disturbed(held, off_deg, random), presented.contacts)
+
+
+def drawn(options, seed):
+    """A random generator, and a body in a pose that no network was trained on."""
     torch.manual_seed(seed)
-    held = draw_bodies(bank, 1)
-    orbit, known = draw_orbit(fitter.body, held, random, **faults), measured(fitter.body, held)
-    shown = on_body(fitter.body, disturbed(held, 10, random).rotations, NO_CONTACTS) if presented else None
-    result = fit_orbit(fitter, orbit.keypoints, orbit.camera, known=known, presented=shown)
-    fits, ok = result.fits, result.fits.ok
-    up = (fits.R[ok, :, 1] * orbit.camera.R[ok, :, 1]).sum(1)
+    return np.random.default_rng(seed), draw_bodies(pose_bank(options.data, not options.tuning), 1)
+
+
+@cache
+def pose_bank(data, test_subjects):
+    return PoseBank.read(data / "mocap/pose_bank.npz", test_subjects)
+
+
+def scores_of(fits, orbit):
+    ok, layout = fits.ok, str(fits.layout)
+    truth = take_points(orbit.truth["keypoints3d"], point_names("coco17"), point_names(layout))
     return {
-        "PA mm": limb_error_mm(fits.keypoints3d[ok][:1], orbit.truth["keypoints3d"])[0],
+        "PA mm": limb_error_mm(fits.keypoints3d[ok][:1], truth, layout)[0],
         "cameras deg": camera_errors_deg(fits.R[ok], orbit.camera.R[ok]).mean(),
-        "gravity deg": np.degrees(np.arccos(up.clip(-1, 1))).mean(),
+        "pitch deg": np.abs(fits.camera.pitch_deg - orbit.camera.pitch_deg)[ok].mean(),
+        "roll deg": np.abs(fits.camera.roll_deg - orbit.camera.roll_deg)[ok].mean(),
+        "dropped": (~ok).sum(),
+    }
+
+
+def orbit_scores(options, seed, presented=False, contact=False, config=None, **faults):
+    (random, held), body = drawn(options, seed), open_body()
+    held = settled(body, held) if contact else held
+    orbit, known = draw_orbit(body, held, random, **faults), measured(body, held)
+    shown = on_body(body, disturbed(held, 10, random).rotations, NO_CONTACTS) if presented else None
+    fitter = OrbitFitter(body, config or options.config, contact=contact)
+    result = fit_orbit(fitter, orbit.keypoints, orbit.camera, known=known, presented=shown)
+    return scores_of(result.fits, orbit) | {
         "height mm": 1000 * abs(result.facts["height_m"] - known.height_m),
         "mass kg": abs(result.facts["mass_kg"] - known.mass_kg),
-        "wrong swaps": (fits.swapped != orbit.swapped).sum(),
-        "dropped": (~ok).sum(),
+        "wrong swaps": (result.fits.swapped != orbit.swapped).sum(),
     }
 
 
@@ -80,17 +123,177 @@ def show(title, scores):
 
 
 def orbits(options):
-    """Mean (worst)."""
-    bank = PoseBank.read(options.data / "mocap/pose_bank.npz", test_subjects=not options.tuning)
-    fitter, rough = OrbitFitter(open_body(), options.config, contact=False), {"sway_deg": 2, "bias_m": 0.015}
-    for title, faults in {
+    """Mean (worst), from keypoints alone."""
+    for title, case in {
         "clean": {},
         "clean, presented": {"presented": True},
-        "sway and bias, presented": {"presented": True, **rough},
+        "clean, contact terms on": {"contact": True},
+        "clean, presented, the paper's stages": {"presented": True, "config": "mtp_paper"},
         "swaps": {"swapped_share": 0.1},
-        "sway, bias and swaps": {"swapped_share": 0.1, **rough},
+        "sway and bias": ROUGH,
+        "sway and bias, presented": {"presented": True, **ROUGH},
+        "sway, bias and swaps": {"swapped_share": 0.1, **ROUGH},
     }.items():
-        show(title, [orbit_scores(fitter, bank, seed, **faults) for seed in options.seeds])
+        show(title, [orbit_scores(options, seed, **case) for seed in options.seeds])
+
+
+def unknowns(options):
+    """What it costs to give no calibration, height or weight, with sway and bias and from keypoints alone."""
+    body, scores = open_body(), []
+    for seed in options.seeds:
+        random, held = drawn(options, seed)
+        orbit, known = draw_orbit(body, held, random, **ROUGH), measured(body, held)
+        cues = CameraCues.of_sizes(orbit.camera.image_size.tolist())
+        result = OrbitFitter(body, options.config, contact=False).fit(
+            list(orbit.keypoints[:, None]), "coco17", cues
+        )
+        shares = {
+            "focal %": result.fits.K[result.fits.ok][0, 1, 1] / orbit.camera.K[0, 1, 1],
+            "height %": result.facts["height_m"] / known.height_m,
+            "mass %": result.facts["mass_kg"] / known.mass_kg,
+        }
+        scores.append(scores_of(result.fits, orbit) | {k: 100 * abs(v - 1) for k, v in shares.items()})
+    show("nothing given", scores)
+
+
+def cues_of_pictures(orbit, random, panorama):
+    """Rendered 360 px wide, which holds all the detail that these panoramas have."""
+    small = orbit.resized(360)
+    lens = small.camera[0]
+    given = GivenCamera(Calibration("phone", lens.K, lens.dist, size=tuple(lens.image_size)))
+    cues = CameraCues.of(
+        [
+            estimate_camera(rgb, given=given, boxes=boxes_around(keypoints[None]))
+            for rgb, keypoints in zip(
+                small.pictures(open_body(), random, panorama), small.keypoints, strict=True
+            )
+        ]
+    )
+    return replace(cues, camera=orbit.camera.with_angles(cues.camera.pitch_deg, cues.camera.roll_deg))
+
+
+def panoramas(options):
+    """One orbit before each. Pitch and roll are in the result's own world, with no alignment."""
+    with (options.data / "panoramas/scenes.csv").open() as file:
+        scenes = list(csv.DictReader(file))
+    body, errors, kinds = open_body(), defaultdict(list), np.array([scene["kind"] for scene in scenes])
+    for seed, scene in enumerate(scenes, options.seeds[0]):
+        random, held = drawn(options, seed)
+        orbit = draw_orbit(body, held, random)
+        cues = cues_of_pictures(
+            orbit, random, read_photo(options.data / f"panoramas/{scene['scene']}.jpg").rgb
+        )
+        fitter = OrbitFitter(body, options.config, contact=False)
+        fits = fitter.fit(list(orbit.keypoints[:, None]), "coco17", cues, measured(body, held)).fits
+        for title, camera in (("each picture alone", cues.camera), ("fitted", fits.camera)):
+            errors[title].append(
+                [camera.pitch_deg - orbit.camera.pitch_deg, camera.roll_deg - orbit.camera.roll_deg]
+            )
+    for (title, found), kind in product(errors.items(), ("all", *np.unique(kinds))):
+        some = np.abs(found)[(kinds == kind) | (kind == "all")]
+        print(
+            f"{title}, {kind} ({len(some)}): pitch and roll {some.mean((0, 2)).round(2)} deg, worst"
+            f" {some.max((0, 2)).round(1)}, worst orbit {some.mean(2).max(0).round(1)},"
+            f" within 2 deg {(100 * (some < 2).mean((0, 2))).round(1)}%"
+        )
+
+
+def contact(options):
+    """With sway and bias, for a third as many cases."""
+    body = open_body()
+    for name in ("hand_on_hip", "crossed_arms"):
+        presented, scores = load_presented(name, body), defaultdict(list)
+        for seed in options.seeds[: len(options.seeds) // 3]:
+            random = np.random.default_rng(seed)
+            held = mimicking(body, presented, random)
+            orbit, known = draw_orbit(body, held, random, **ROUGH), measured(body, held)
+            for title, on in (("on", True), ("off", False)):
+                fitter = OrbitFitter(body, options.config, contact=on)
+                fits = fit_orbit(fitter, orbit.keypoints, orbit.camera, known=known, presented=presented).fits
+                mesh = fits[fits.ok][0].vertices()
+                scores[title].append(
+                    {
+                        "widest gap mm": 1000 * contact_gaps_m(body, mesh, presented.contacts).max(),
+                        "penetration mm": 1000 * penetration_m(body, mesh)[0],
+                        "PA mm": scores_of(fits, orbit)["PA mm"],
+                    }
+                )
+        for title, found in scores.items():
+            show(f"{name}, terms {title}", found)
+
+
+def lens(options):
+    """How often a calibration is refused, by its focal length over the true one, from keypoints alone."""
+    body, seeds = open_body(), options.seeds[: len(options.seeds) // 3]
+    fitter = OrbitFitter(body, options.config, contact=False)
+    for ratio in (0.5, 0.7, 1, 1.5, 2):
+        refused = 0
+        for seed in seeds:
+            random, held = drawn(options, seed)
+            orbit = draw_orbit(body, held, random, **ROUGH)
+            K = orbit.camera.K * [[ratio, 1, 1], [1, ratio, 1], [1, 1, 1]]
+            try:
+                fit_orbit(fitter, orbit.keypoints, replace(orbit.camera, K=K))
+            except InputError as error:
+                refused += "focal length" in str(error)
+        print(f"focal length x {ratio}: {refused} of {len(seeds)} refused")
+
+
+def speed(options):
+    body, random = open_body(), np.random.default_rng(options.seeds[0])
+    presented = load_presented("crossed_arms", body)
+    held = mimicking(body, presented, random)
+    for frames, on in ((20, False), (20, False), (60, False), (60, True), (200, False), (600, False)):
+        orbit, started = draw_orbit(body, held, random, frames, **ROUGH), time.process_time()
+        fitter = OrbitFitter(body, options.config, contact=on)
+        fit_orbit(fitter, orbit.keypoints, orbit.camera, known=measured(body, held), presented=presented)
+        print(f"{frames} frames, contact {on}: {time.process_time() - started:.2f} s of CPU")
+
+
+def run_command(folder, known, *arguments):
+    """`fit-mtp` on the folder's clip in a process of its own. Prints its CPU time and peak memory."""
+    given = ("--calib", "grid.npz", "--height", str(known.height_m), "--weight", str(known.mass_kg))
+    command = [
+        Path(sys.executable).with_name("smplifyx-cam"),
+        "fit-mtp",
+        "clip.mp4",
+        "-o",
+        "out",
+        "--overwrite",
+    ]
+    _, status, usage = os.wait4(subprocess.Popen([*command, *given, *arguments], cwd=folder).pid, 0)
+    print(f"exit {status}, {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss / 2**20:.2f} GiB")
+    return load_fits(folder / "out")
+
+
+@contextmanager
+def filmed(options, frames, width, laps=1):
+    """A folder with clip.mp4 at a frame a second, grid.npz and keypoints/, of a hand on the hip in a room."""
+    body, random = open_body(), np.random.default_rng(options.seeds[0])
+    held = mimicking(body, load_presented("hand_on_hip", body), random, 4)
+    orbit = draw_orbit(body, held, random, frames, sweep_deg=360)
+    pictures, orbit = list(orbit.resized(540).pictures(body, random)), orbit.resized(width)
+    size = tuple(orbit.camera.image_size[0].tolist())
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        write_clip(folder / "clip.mp4", (cv2.resize(rgb, size) for rgb in pictures * laps), 1)
+        write_keypoints(folder / "keypoints", np.tile(orbit.keypoints, (laps, 1, 1)), size)
+        write_lens(folder / "grid.npz", orbit.camera[0])
+        yield folder, orbit, measured(body, held)
+
+
+def rendered(options):
+    """The whole command on a rendered video, through the built-in detector."""
+    with filmed(options, 20, 540) as (folder, orbit, known):
+        fits = run_command(folder, known, "--pose", "hand_on_hip")
+        show("rendered", [scores_of(fits, orbit) | {"swaps repaired": fits.swapped.sum()}])
+
+
+def command(options):
+    """The whole command from keypoint files: 60 frames at 1080p, then ten minutes of 4K."""
+    for width, laps in ((1080, 3), (2160, 30)):
+        with filmed(options, 20, width, laps) as (folder, _, known):
+            run_command(folder, known, "--pose", "hand_on_hip", "--keypoints", "keypoints")
 
 
 def real(options):
@@ -107,7 +310,7 @@ def real(options):
             )
         )
     print(
-        f"pose2sim, one instant: cameras {np.median(errors):.2f} deg (median; worst {max(errors):.1f}), PA {np.mean(limbs):.1f} mm"
+        f"pose2sim: cameras {np.median(errors):.2f} deg (worst {max(errors):.1f}), PA {np.mean(limbs):.1f} mm"
     )
 
 
@@ -130,4 +333,6 @@ def run_parts(description, parts, config, cases):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, (orbits, real), "mtp", 30)
+    run_parts(
+        __doc__, (orbits, unknowns, panoramas, contact, real, lens, speed, rendered, command), "mtp", 30
+    )

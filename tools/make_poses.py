@@ -1,4 +1,4 @@
-"""Write assets/poses/: limbs aimed by hand, then settled on the open body until they touch without overlap.
+"""Write assets/poses/: limbs aimed roughly, then settled on the open body until they touch without overlap.
 
 python -m tools.make_poses
 """
@@ -6,17 +6,14 @@ python -m tools.make_poses
 import json
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
 
 from smplifyx_cam.body.files import open_body
-from smplifyx_cam.body.folding import SHAPE
-from smplifyx_cam.body.skeleton import BODY_JOINTS, JOINT
-from smplifyx_cam.contact import contact_term, contacts_of
+from smplifyx_cam.body.skeleton import BODY_JOINTS
+from smplifyx_cam.contact import contacts_of
 from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.mtp.presented import POSES
-from smplifyx_cam.solver.problem import Prior, solve
-from smplifyx_cam.solver.terms import Bodies
+from smplifyx_cam.synthetic.multiview import settled
 from tests.contact_cases import posed
 
 STANCE = {
@@ -40,23 +37,10 @@ AIMED = {
 }
 
 
-def settled(bodies: Bodies) -> Bodies:
-    """Only the arms give way."""
-    body = open_body()
-    sigma = torch.zeros(len(JOINT), 3)
-    sigma[[index for name, index in JOINT.items() if name.endswith(("shoulder", "elbow", "wrist"))]] = 0.1
-    sigma = torch.cat([sigma.view(-1, 1), torch.zeros(4, 1)])
-    prior = Prior(bodies, sigma, torch.zeros(len(sigma), 1, 1), torch.zeros(SHAPE, 1))
-    z, contacts = torch.zeros(prior.unknowns, 1), contacts_of(body, bodies)
-    for _ in range(12):
-        z = solve(prior, [contact_term(body, prior.bodies(z)[0], contacts)], z, 4, 0.01)
-    return prior.bodies(z)[0]
-
-
 def main() -> None:
     POSES.mkdir(exist_ok=True)
     for name, aimed in AIMED.items():
-        bodies = settled(aimed)
+        bodies = settled(open_body(), aimed, contacts_of(open_body(), aimed))
         turns = (
             Rotation.from_matrix(bl.last_to_first(bodies.rotations)[0]).as_rotvec(degrees=True).round(2) + 0.0
         )

@@ -43,6 +43,8 @@ class BundleConfig(Settings):
     height_sigma_m: Positive
     mass_sigma_kg: Positive = 0.2
     presented_sigma_deg: Positive = 10.0
+    learned_slack_deg: NonNegative = 0.0
+    """Loosens the learned prior: at the wrists, and at every joint where there is a presented pose."""
     hand_sigma_deg: Positive = 15.0
     """How far each finger joint may be from the presented hand, or else from a relaxed one."""
     start: tuple[BundleStage, ...] = Field(min_length=1)

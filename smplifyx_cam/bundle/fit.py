@@ -110,6 +110,8 @@ class Bundle:
         """(K, 1): each keypoint's noise against what the config says."""
         self.belief: tuple[Tensor, Tensor] | None = None
         """A further pose prior: rotations (J - 1, 3, 3, 1) and each joint's standard deviation."""
+        self.slack = torch.zeros_like(generic_spread(setup.device))
+        """(D, 1): freedom on top of the start's prior in every stage."""
         camera = rig or cues.camera
         self.sightings, self.readings = setup.read(keypoints, camera, self.gravity_sigma)
         who = np.zeros(keypoints.shape[1], np.int64) if person is None else person
@@ -217,7 +219,7 @@ class Bundle:
         return (count / self.setup.config.independent_sightings).clamp_min(1)
 
     def _pose_prior(self, stage: BundleStage) -> PosePrior:
-        floor = stage.prior_floor * generic_spread(self.setup.device)
+        floor = torch.hypot(stage.prior_floor * generic_spread(self.setup.device), self.slack)
         readings = self.readings.prior.loosened(stage.prior_scale, floor)
         prior = fuse_readings(readings, self.sightings.pose, self.scene.rotations[1 : len(MAIN_JOINTS)])
         return prior if self.belief is None else prior.times(*self.belief)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -19,9 +20,16 @@ def undistorted(rgb: NDArray, lens: Camera | None) -> NDArray:
     """As a pinhole with the same K would see it."""
     if lens is None or not (lens.dist.any() or lens.dist_model == "fisheye"):
         return rgb
-    if lens.dist_model == "fisheye":
-        return cv2.fisheye.undistortImage(rgb, lens.K, lens.dist[:4], Knew=lens.K)
-    return cv2.undistort(rgb, lens.K, lens.dist)
+    maps = _maps(tuple(lens.K.flat), tuple(lens.dist), lens.dist_model == "fisheye", rgb.shape[1::-1])
+    return cv2.remap(rgb, maps[0], maps[1], cv2.INTER_LINEAR)
+
+
+@lru_cache(maxsize=1)
+def _maps(values: tuple, dist: tuple, fisheye: bool, size: tuple) -> tuple[NDArray, NDArray]:
+    K = np.reshape(values, (3, 3))
+    if fisheye:
+        return cv2.fisheye.initUndistortRectifyMap(K, np.array(dist[:4]), np.eye(3), K, size, cv2.CV_16SC2)
+    return cv2.initUndistortRectifyMap(K, np.array(dist), np.eye(3), K, size, cv2.CV_16SC2)
 
 
 def annotations(fits: Fits, images: list[str], estimates: Camera) -> dict[str, NDArray]:

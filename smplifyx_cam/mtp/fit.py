@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from smplifyx_cam.body.kinematics import MAIN_JOINTS
 from smplifyx_cam.body.measures import height_m, mass_kg
 from smplifyx_cam.body.model import Body
+from smplifyx_cam.body.skeleton import JOINT
 from smplifyx_cam.bundle.config import BundleConfig, BundleStage, load_bundle_config
 from smplifyx_cam.bundle.fit import Bundle, Setup
 from smplifyx_cam.bundle.priors import CameraCues, Measurements
@@ -27,7 +28,7 @@ from smplifyx_cam.fitting.single_view import keypoint_status
 from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.layouts import mirrored, point_names, take_points
 from smplifyx_cam.mtp.presented import Presented, relaxed_rotations, with_fingers
-from smplifyx_cam.mtp.subject import best_path, candidates
+from smplifyx_cam.mtp.subject import best_path, candidates, detours
 from smplifyx_cam.solver.batch import take
 
 MOVED = "moved"
@@ -68,10 +69,12 @@ class OrbitFitter:
         known: Measurements = UNMEASURED,
         presented: Presented | None = None,
         seen_lens: tuple[float, float] = (0.0, 1.0),
+        walked: bool = True,
     ) -> OrbitFit:
         """`people` holds each frame's cleaned keypoints (people, K, 3), in the order of the walk.
 
-        `seen_lens` is as in `Frames`. With the person's own perspective it tests a calibration.
+        `seen_lens` is as in `Frames`. With the person's own perspective it tests a calibration. Unless the
+        camera `walked`, as in a video, it may jump from one frame to the next.
         """
         ranked = candidates(people, cues.camera.image_size)
         status = keypoint_status(ranked, layout)
@@ -91,6 +94,8 @@ class OrbitFitter:
         keypoints[frames] = bundle.keypoints[:, 0]
         miss_m = bundle.projection().rms_miss_m().cpu().numpy()
         still = _held_still(miss_m)
+        if walked:
+            still[still] = ~detours(bundle.camera.position[still] - as_array(bundle.scene.origin))
         bundle.keep_views(still)
         sweep_deg = _sweep_deg(bundle)
         bundle.level()
@@ -148,6 +153,9 @@ def _find_subject(
     choice = np.zeros(len(ranked), int)
     bundle = Bundle(setup, options[:, 0], cues, one_lens=True)
     bundle.belief = _belief(setup, presented)
+    # Motion capture knows little of wrists, and would overrule a presented pose wherever keypoints are silent.
+    loose = [JOINT["left_wrist"], JOINT["right_wrist"]] if presented is None else list(MAIN_JOINTS[1:])
+    bundle.slack[: 3 * len(MAIN_JOINTS)].view(-1, 3)[loose] = np.radians(setup.config.learned_slack_deg)
     rotations = torch.cat([bundle.scene.rotations, bundle.belief[0][len(MAIN_JOINTS) - 1 :]])
     bundle.scene = replace(bundle.scene, rotations=rotations)
     for stage in setup.config.start:

@@ -8,19 +8,18 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from smplifyx_cam.bundle.fit import spread_over
 from smplifyx_cam.bundle.footage import Footage, Shot
 from smplifyx_cam.bundle.pictures import Thumbnails
 from smplifyx_cam.bundle.priors import CameraCues
 from smplifyx_cam.camera_method import CameraMethod
 from smplifyx_cam.errors import InputError
-from smplifyx_cam.estimate import CameraEstimate, GivenCamera, estimate_camera
+from smplifyx_cam.estimate import GivenCamera, estimate_camera
+from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.mtp.annotations import undistorted
 from smplifyx_cam.run.progress import progress_bar
 
 _LEAST_FRAMES_OF_A_SHORT_CLIP = 20
-_FRAMES_FOR_THE_LENS = 8
 _INDEPENDENT_FRAMES, _LEAST_LOG_FOCAL_SIGMA = 3, 0.025
 
 
@@ -28,6 +27,8 @@ _INDEPENDENT_FRAMES, _LEAST_LOG_FOCAL_SIGMA = 3, 0.025
 class Frames:
     shots: list[Shot]
     cues: CameraCues
+    estimates: Camera
+    """From each picture alone, with no lens given."""
     saved: list[Path]
     seen_lens: tuple[float, float]
     """The log of the focal length that the pictures alone suggest, over the cues'; and its standard deviation."""
@@ -45,7 +46,7 @@ def _pooled(log_focal: NDArray, sigma: NDArray) -> tuple[float, float]:
     weight = sigma**-2
     centre = np.quantile(log_focal, 0.5, weights=weight, method="inverted_cdf")
     scatter = 1.5 * np.quantile(np.abs(log_focal - centre), 0.5, weights=weight, method="inverted_cdf")
-    own = min(weight.sum(), _INDEPENDENT_FRAMES * weight.mean(), weight.max()) ** -0.5
+    own = min(_INDEPENDENT_FRAMES * weight.mean(), weight.max()) ** -0.5
     return float(centre), max(own, scatter, _LEAST_LOG_FOCAL_SIGMA)
 
 
@@ -64,15 +65,21 @@ def read_frames(
     most_thumbnails: int,
 ) -> Frames:
     """The frames are saved in `folder` as they pass, so that memory does not grow with the clip."""
-    shots, estimates, saved, lens = [], list[CameraEstimate](), [], None
+    shots: list[Shot] = []
+    saved, alone, with_lens, tagged = [], [], [], []
     if footage.video:
-        given.lens_for(*footage.video.size, footage.video.turns)
+        given.lens_for(*footage.video.size, footage.video.turns)  # a refusal comes before the detector loads
     with progress_bar("Reading", None) as advance:
         for shot, pixels in footage.shots(interval_s(footage, fps)):
-            photo, lens = pixels(), given.lens_for(*shot.size, shot.turns)
-            estimates.append(estimate_camera(photo, given=given, boxes=shot.people.boxes, method=method))
+            photo, lens, boxes = pixels(), given.lens_for(*shot.size, shot.turns), shot.people.boxes
+            straight = replace(photo, rgb=undistorted(photo.rgb, lens))
+            alone.append(estimate_camera(straight, boxes=boxes, method=method))
+            if lens is None:
+                tagged.append(estimate_camera(photo, method=CameraMethod.METADATA))
+            else:
+                with_lens.append(estimate_camera(photo, given=given, boxes=boxes, method=method))
             saved.append(folder / (f"{shot.frame:06d}.jpg" if footage.video else f"{shot.path.name}.jpg"))
-            write_picture(saved[-1], undistorted(photo.rgb, lens))
+            write_picture(saved[-1], straight.rgb)
             if len(thumbnails) < most_thumbnails:
                 thumbnails.add(shot.path.relative_to(root).as_posix(), shot.frame, photo.rgb)
             shots.append(shot)
@@ -80,27 +87,17 @@ def read_frames(
     if not shots:
         raise footage.problems.pop(0)[1] if footage.problems else InputError("No frame has keypoints.")
 
-    def again(index: int, known: GivenCamera) -> CameraEstimate:
-        # A photo's own tags are evidence, and a copy has lost them.
-        path = saved[index] if footage.video else shots[index].path
-        return estimate_camera(path, given=known, boxes=shots[index].people.boxes, method=method)
-
-    cues = CameraCues.of(estimates)
-    if lens is not None:
-        some = spread_over(len(shots), _FRAMES_FOR_THE_LENS)
-        free = CameraCues.of([again(index, GivenCamera()) for index in some])
-        return Frames(
-            shots, cues, saved, _pooled(_log_focal(free) - _log_focal(cues)[some], free.log_focal_sigma)
-        )
-    # One lens took all the frames, and a frame's pitch is only as good as its focal length.
-    log_focal, sigma = _pooled(_log_focal(cues), cues.log_focal_sigma)
-    focal_px = np.exp(log_focal) * np.linalg.norm(cues.camera.image_size, axis=1)
-    shared = CameraCues.of(
-        [again(index, GivenCamera(focal_px=focal)) for index, focal in enumerate(focal_px)]
-    )
-    return Frames(
-        shots,
-        replace(shared, log_focal_sigma=np.full(len(shots), sigma), source=cues.source),
-        saved,
-        (0.0, sigma),
-    )
+    free = CameraCues.of(alone)
+    if with_lens:
+        cues = CameraCues.of(with_lens)
+        seen_lens = _pooled(_log_focal(free) - _log_focal(cues), free.log_focal_sigma)
+        return Frames(shots, cues, free.camera, saved, seen_lens)
+    # One lens took all the frames, unless their tags say otherwise; and a pitch is only as good as its lens.
+    zoom = _log_focal(CameraCues.of(tagged)) * all("exif" in estimate.source for estimate in tagged)
+    log_focal, sigma = _pooled(_log_focal(free) - zoom, free.log_focal_sigma)
+    focal_px = np.exp(log_focal + zoom) * np.linalg.norm(free.camera.image_size, axis=1)
+    for shot, copy, focal in zip(shots, saved, focal_px, strict=True):
+        path, boxes = copy if footage.video else shot.path, shot.people.boxes  # a copy has lost its tags
+        with_lens.append(estimate_camera(path, given=GivenCamera(focal_px=focal), boxes=boxes, method=method))
+    cues = replace(CameraCues.of(with_lens), log_focal_sigma=np.full(len(shots), sigma), source=free.source)
+    return Frames(shots, cues, free.camera, saved, (0.0, sigma))

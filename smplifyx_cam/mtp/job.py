@@ -37,9 +37,14 @@ from smplifyx_cam.run.record import Record
 _COSTS = {
     "calibration": "No calibration: the focal length is estimated and the lens taken to be free of distortion, so"
     " distances to the cameras and their pitch are less sure.",
-    "height": 'No height: the result is not metric (scale_source is "prior"). Its size is a guess, good to about 6%.',
+    "height": 'No height: the result is not metric (scale_source is "prior"). Its size is a guess, often 5% off.',
     "weight": "No weight: keypoints do not show girth, so the body is of ordinary build.",
     "pose": "No presented pose: the learned prior settles what keypoints do not show, and no contact is asked for.",
+}
+_EVENTS = {
+    "swapped": "left and right were swapped, and repaired",
+    "moved": "dropped, since the person moved or was misdetected",
+    "no_person": "dropped, since nobody was found",
 }
 _LISTED_FRAMES = 8
 _GAP_M, _PENETRATION_M = 0.01, 0.005
@@ -87,7 +92,10 @@ def _body_for(clips: list[Clip], settings: MtpSettings, record: Record) -> Body:
 
 
 class _Job:
-    def __init__(self, root: Path, clips: list[Clip], settings: MtpSettings, record: Record) -> None:
+    def __init__(
+        self, source: Path, root: Path, clips: list[Clip], settings: MtpSettings, record: Record
+    ) -> None:
+        self.input = root if source.is_dir() else clips[0].path
         self.root, self.settings, self.record, self.many = root, settings, record, len(clips) > 1
         device = choose_device(settings.device)
         self.source = PeopleSource(settings.layout, settings.detector, str(device))
@@ -118,15 +126,10 @@ class _Job:
 
     def _camera(self, clip: Clip) -> GivenCamera:
         """In a folder, each subject may bring their own phone's calibration."""
-        own = clip.subject / CALIBRATION
-        if (
-            self.settings.camera == GivenCamera()
-            and clip.subject.is_relative_to(self.root)
-            and self.many
-            and own.is_file()
-        ):
+        own, given = clip.subject / CALIBRATION, self.settings.camera
+        if given == GivenCamera() and own.is_relative_to(self.input) and own.is_file():
             return GivenCamera(read_lens(own))
-        return self.settings.camera
+        return given
 
     def _keypoints(self, clip: Clip) -> Path | None:
         given = self.settings.keypoints
@@ -156,7 +159,9 @@ class _Job:
                     f"Its keypoints are {layout}, but the other clips' are {record.used['layout']}."
                 )
             with record.timed("fitting"):
-                result = self.fitter.fit(people, layout, frames.cues, known, presented, frames.seen_lens)
+                result = self.fitter.fit(
+                    people, layout, frames.cues, known, presented, frames.seen_lens, walked=not clip.photos
+                )
         finally:
             for source, problem in footage.problems:
                 record.fail(source, problem)
@@ -181,11 +186,11 @@ class _Job:
         fits, facts, notes = result.fits, result.facts, self.record.notes
         labels = np.array([shot.path.name if clip.photos else str(shot.frame) for shot in frames.shots])
         events = {
-            "left and right were swapped, and repaired": labels[fits.swapped & fits.ok].tolist(),
-            "dropped, since the person moved or was misdetected": labels[fits.status == MOVED].tolist(),
-            "dropped, since nobody was found": labels[~fits.ok & (fits.status != MOVED)].tolist(),
+            "swapped": labels[fits.swapped & fits.ok].tolist(),
+            "moved": labels[fits.status == MOVED].tolist(),
+            "no_person": labels[~fits.ok & (fits.status != MOVED)].tolist(),
         }
-        self.record.counts.setdefault("clips", {})[clip.name] = facts | {"not given": missing} | events
+        self.record.counts.setdefault("clips", {})[clip.name] = facts | {"not_given": missing} | events
         if not self.many:
             notes.append(
                 f"{clip.name}: {facts['height_m']:.2f} m, {facts['mass_kg']:.0f} kg, seen over {facts['sweep_deg']:.0f} degrees."
@@ -193,7 +198,9 @@ class _Job:
         for event, which in events.items():
             if which:
                 more = ", ..." if len(which) > _LISTED_FRAMES else ""
-                notes.append(f"{clip.name}: {event}: frame {', '.join(which[:_LISTED_FRAMES])}{more}.")
+                notes.append(
+                    f"{clip.name}: {_EVENTS[event]}: frame {', '.join(which[:_LISTED_FRAMES])}{more}."
+                )
         if (gap_m := np.max(facts.get("contact_gaps_m", 0.0))) > _GAP_M:
             notes.append(
                 f"{clip.name}: a presented contact is missed by {100 * gap_m:.0f} cm. Is it the right pose?"
@@ -214,7 +221,7 @@ def _write(done: list[_Done], folder: RunFolder, to: Destination, record: Record
         fitted, name = part.fits[part.fits.ok], part.clip.name
         for row in np.flatnonzero(part.fits.ok):
             images.append(f"{name}/{part.frames.saved[row].name}")
-            estimates.append(part.frames.cues.camera[row])
+            estimates.append(part.frames.estimates[row])
             target = folder.file(f"{spec.FOLDER}/{spec.IMAGES}/{images[-1]}")
             target.parent.mkdir(parents=True, exist_ok=True)
             part.frames.saved[row].replace(target)
@@ -256,7 +263,7 @@ def run_mtp(source: Path, settings: MtpSettings, to: Destination) -> Record:
     record = Record(
         "fit-mtp", asdict(replace(settings, camera=GivenCamera())) | {"camera": _described(settings.camera)}
     )
-    job = _Job(root, clips, settings, record)
+    job = _Job(source, root, clips, settings, record)
     with (
         open_run(to.out, to.overwrite) as folder,
         TemporaryDirectory(dir=to.out, prefix=".frames") as staging,

@@ -1,6 +1,7 @@
 """Which detection of each frame is the subject, and whether its left and right are swapped."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ MOST_CANDIDATES = 3
 _SWAP, _LESS_PROMINENT, _JUMP = 4.0, 6.0, 6.0
 _LEAST_STEP = 0.25
 """In distances to the subject: the camera may always move this far between frames."""
+_LEAP, _LEAST_WALK = 1.5, 8
 
 
 def candidates(people: Sequence[NDArray], image_size: NDArray) -> NDArray:
@@ -26,6 +28,27 @@ def candidates(people: Sequence[NDArray], image_size: NDArray) -> NDArray:
     return ranked
 
 
+def _long_step(position: NDArray) -> float:
+    radius = np.median(np.linalg.norm(position, axis=1))
+    return max(2 * np.median(np.linalg.norm(np.diff(position, axis=0), axis=1)), _LEAST_STEP * radius)
+
+
+def detours(position: NDArray) -> NDArray:
+    """(F,): where the camera (F, 3), seen from the subject, leaps away for a frame or two and comes back.
+
+    That is a bystander in a like pose, taken for a subject whom the detector missed.
+    """
+    found = np.zeros(len(position), bool)
+    if len(position) < _LEAST_WALK:
+        return found
+    steps = np.linalg.norm(np.diff(position, axis=0), axis=1)
+    for away, back in pairwise(np.flatnonzero(steps > _LEAP * _long_step(position))):
+        direct = np.linalg.norm(position[away] - position[back + 1])
+        if back - away <= 2 and direct < min(steps[away], steps[back]):
+            found[away + 1 : back + 1] = True
+    return found
+
+
 def best_path(energy: NDArray, position: NDArray) -> NDArray:
     """One option a frame, by Viterbi's algorithm.
 
@@ -35,9 +58,7 @@ def best_path(energy: NDArray, position: NDArray) -> NDArray:
     """
     frames, options = np.arange(len(energy)), np.arange(energy.shape[1])
     energy = energy + _SWAP * (options % 2) + _LESS_PROMINENT * (options // 2)
-    likeliest = position[frames, energy.argmin(1)]
-    radius = np.median(np.linalg.norm(likeliest, axis=1))
-    step = max(2 * np.median(np.linalg.norm(np.diff(likeliest, axis=0), axis=1)), _LEAST_STEP * radius)
+    step = _long_step(position[frames, energy.argmin(1)])
     total, came_from = energy[0], []
     for frame in frames[1:]:
         jump = np.square(position[frame, :, None] - position[frame - 1]).sum(2) / step**2

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
+from smplifyx_cam.body.folding import SHAPE
 from smplifyx_cam.body.model import Body
+from smplifyx_cam.body.skeleton import JOINT
+from smplifyx_cam.contact import Contacts, contact_term
 from smplifyx_cam.fitting.rows import body_rows
 from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.geometry.camera import Camera, rotation_from_angles
 from smplifyx_cam.layouts import mirrored, point_names
+from smplifyx_cam.render.framing import window
+from smplifyx_cam.render.panorama import view_of_panorama
 from smplifyx_cam.solver.batch import take
+from smplifyx_cam.solver.problem import Prior, solve
 from smplifyx_cam.solver.terms import Bodies
+from smplifyx_cam.synthetic.scenes import Scene
 
 PHONE_SIZE, PHONE_FOCAL_PX, PHONE_DIST = (1080, 1920), 1500.0, (0.08, -0.15, 0.001, -0.001, 0.05)
 _BIAS_EVERY_DEG = 45
+_GIVE = {"shoulder": 0.1, "elbow": 0.1, "wrist": 0.1, "hip": 0.03, "knee": 0.03}
 
 
 def looking_at(
@@ -71,6 +80,21 @@ def disturbed(bodies: Bodies, degrees: float, random: np.random.Generator) -> Bo
     return Bodies(turned, bodies.shape, bodies.origin)
 
 
+def settled(body: Body, bodies: Bodies, contacts: Contacts | None = None) -> Bodies:
+    """One body, with its limbs moved until it makes these contacts and does not overlap itself."""
+    sigma = torch.zeros(len(JOINT), 3)
+    for name, index in JOINT.items():
+        sigma[index] = _GIVE.get(name.rpartition("_")[2], 0)
+    sigma = torch.cat([sigma.view(-1, 1), torch.zeros(4, 1)])
+    prior = Prior(bodies, sigma, torch.zeros(len(sigma), 1, 1), torch.zeros(SHAPE, 1))
+    z = torch.zeros(prior.unknowns, 1)
+    for _ in range(12):
+        previous, z = z, solve(prior, [contact_term(body, prior.bodies(z)[0], contacts)], z, 4, 0.01)
+        if (z - previous).abs().max() < 0.01:
+            break
+    return prior.bodies(z)[0]
+
+
 def observe(
     points: NDArray, camera: Camera, noise_px: NDArray | float, random: np.random.Generator
 ) -> NDArray:
@@ -89,6 +113,27 @@ class Orbit:
     truth: dict[str, NDArray]
     """The held pose's one row."""
     swapped: NDArray
+
+    def resized(self, width: int) -> Orbit:
+        size = np.array(PHONE_SIZE) * width // PHONE_SIZE[0]
+        camera = Camera.stack([window(self.camera[n], (0, 0, *PHONE_SIZE), size) for n in range(len(self))])
+        keypoints = self.keypoints.copy()
+        keypoints[..., :2] = (keypoints[..., :2] + 0.5) * width / PHONE_SIZE[0] - 0.5
+        return replace(self, keypoints=keypoints * (keypoints[..., 2:] > 0), camera=camera)
+
+    def __len__(self) -> int:
+        return len(self.keypoints)
+
+    def pictures(
+        self, body: Body, random: np.random.Generator, backdrop: str | NDArray = "room"
+    ) -> Iterator[NDArray]:
+        """Of the held pose. A panorama is left bare, since a drawn floor's tiles would give gravity away."""
+        scene = Scene.around(body, self.truth, self.camera, random, backdrop)
+        if not isinstance(backdrop, str):
+            scene = replace(
+                scene, backdrop=lambda camera: view_of_panorama(backdrop, camera).transpose(2, 0, 1)
+            )
+        return (scene.photograph(self.camera[n])[0] for n in range(len(self)))
 
 
 def draw_orbit(
