@@ -13,7 +13,7 @@ from smplifyx_cam.metrics import centred_error_m
 from smplifyx_cam.synthetic.protocol import Protocol, draw_sample
 from tests.commands import cameras_content, coco_content, refused, run, write_json
 from tests.people import everyday_poses
-from tools.eft_files import eft_content
+from tools.coco_files import eft_content
 from tools.real_sets import box_share
 from tools.stand_ins import stand_in
 

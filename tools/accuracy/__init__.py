@@ -1,0 +1,1 @@
+"""Every accuracy figure in the docs: `python -m tools.accuracy DATA [PART...]`."""
