@@ -32,6 +32,7 @@ _ROTATIONS = (cv2.ROTATE_90_CLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_COUNTERCLOC
 _TICK_S, _BT709 = Fraction(1, 90000), 1
 _SHARPNESS_SIDE_PX = 640
 _MISSING_END_S = 0.5
+_SQUARE_WITHIN = 0.02
 
 
 class TruncatedVideo(InputError):
@@ -113,6 +114,13 @@ class Video:
             """A stored pixel's width over its height. Frames are given as stored."""
         first = next(self.frames())
         self.size, self.turns = first.size, first.turns
+
+    def check_pixels(self, calibrated: bool) -> None:
+        if abs(self.pixel_aspect - 1) > _SQUARE_WITHIN and not calibrated:
+            raise InputError(
+                f"The pixels of {self.path} are not square ({self.pixel_aspect:.3g} to 1). Give --calib, or"
+                " convert it with FFmpeg's `-vf scale=iw*sar:ih,setsar=1`."
+            )
 
     def frames(self) -> Iterator[Frame]:
         with self._opened() as container:

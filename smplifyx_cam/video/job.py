@@ -33,8 +33,6 @@ from smplifyx_cam.video.overlay import OVERLAY_NAME, with_stills, write_overlay
 from smplifyx_cam.video.people import DetectedPeople, FiledPeople
 from smplifyx_cam.video.shot import ShotFitter
 
-_SQUARE_WITHIN = 0.02
-
 
 class VideoJob:
     """Whatever can be refused before the work is refused when this is made."""
@@ -45,11 +43,7 @@ class VideoJob:
         PeopleSource(layout, settings.detector).check(keypoints)
         check_method(settings.camera_method)
         self.video, config = Video(path), load_video_config(settings.config)
-        if abs(self.video.pixel_aspect - 1) > _SQUARE_WITHIN and settings.camera.calibration is None:
-            raise InputError(
-                f"The pixels of {path} are not square ({self.video.pixel_aspect:.3g} to 1). Give --calib, or"
-                " convert it with FFmpeg's `-vf scale=iw*sar:ih,setsar=1`."
-            )
+        self.video.check_pixels(settings.camera.calibration is not None)
         settings.camera.lens_for(*self.video.size, self.video.turns)
         self.settings = replace(settings, config=config.frames, init="network")
         self.fitter = ShotFitter.of(self.settings.fitter(), config, self.settings.known(1))
