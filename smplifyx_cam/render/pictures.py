@@ -32,9 +32,10 @@ class Figures:
     colours: NDArray
 
     @classmethod
-    def of(cls, fits: Fits) -> Figures:
+    def of(cls, fits: Fits, vertices: NDArray | None = None) -> Figures:
+        """`vertices` are the fitted rows', for a caller who has skinned many pictures at once."""
         fitted, faces = fits[fits.ok], fits.body().faces
-        vertices = fitted.vertices()
+        vertices = fitted.vertices() if vertices is None else vertices
         normals = np.array([vertex_normals(mesh, faces) for mesh in vertices])
         return cls(fitted, vertices, normals, faces, person_colours(fits.person_id)[fits.ok])
 
