@@ -66,8 +66,8 @@ meeting_steps: 5
 # Only when collisions are asked for, and only for people who have one.
 collisions:
   only_above_m: 0.016
-  allowed_m: 0.004
+  allowed_m: 0.002
   sigma_m: 0.008
-  pairs: 16
-  rounds: 6
+  pairs: 14
+  rounds: 3
   steps: 2

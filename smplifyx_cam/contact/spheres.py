@@ -33,7 +33,9 @@ from smplifyx_cam.solver.terms import Bodies
 _PROUD_M, _COVERED_M = 0.004, 0.010
 _SAME_FLESH_M = 0.08
 _CACHE_VERSION = 2
-_NEVER_M = 10.0
+_NEVER_M, _GRAZE_M = 10.0, 0.016
+_IN_CACHE, _ON_A_GPU = 4, 4096
+"""How many people's tables of all pairs are held at once."""
 
 
 def _fill(points: NDArray, normals: NDArray) -> list[tuple[NDArray, float, NDArray]]:
@@ -112,7 +114,7 @@ def _cached_spheres(body: Body) -> dict[str, NDArray]:
 
 @dataclass(frozen=True)
 class Overlaps:
-    """Each person's R deepest pairs of spheres, in the root's frame."""
+    """Each person's R most crowded spheres, each with its deepest partner, in the root's frame."""
 
     depth_m: Tensor
     """(R, B), the deepest first; negative where the spheres are apart."""
@@ -138,14 +140,32 @@ class Spheres:
         shifts = joints - bl.apply(frames, self.skeleton.rest_positions(bodies.shape[:BETAS]))
         moves = torch.tensordot(self.weights, torch.cat([frames, shifts[:, :, None]], 2), 1)
         rest = self.basis[..., :1] + self.basis[..., 1:] @ bodies.shape[:BETAS]
-        centres, radii = bl.apply(moves[:, :, :3], rest[:, :3]) + moves[:, :, 3], rest[:, 3].T
+        centres, radii = bl.apply(moves[:, :, :3], rest[:, :3]) + moves[:, :, 3], rest[:, 3]
 
-        first = bl.last_to_first(centres)
-        gaps, partners = torch.cdist(first, first).sub_(radii[:, None]).add_(self.barred).min(2)
-        depth_m, own = (radii - gaps).topk(rows)
-        pairs = torch.stack([own.T, partners.gather(1, own).T], 1)
-        chosen = centres.gather(0, pairs.flatten(0, 1)[:, None].expand(-1, 3, -1)).unflatten(0, (rows, 2))
-        return Overlaps(depth_m.T, chosen, pairs, frames, joints)
+        spheres = bl.last_to_first(torch.cat([centres, radii[:, None]], 1))
+        own = self._crowding(spheres).topk(rows, largest=False).indices
+        chosen = spheres.take_along_dim(own[..., None], 1)
+        gaps = torch.cdist(chosen[..., :3], spheres[..., :3]).sub_(spheres[:, None, :, 3])
+        gaps, partners = gaps.add_(self.barred[own]).min(2)
+        depth_m, order = (chosen[..., 3] - gaps).T.sort(0, descending=True)
+        pairs = torch.stack([own.T.gather(0, order), partners.T.gather(0, order)], 1)
+        ends = centres.gather(0, pairs.flatten(0, 1)[:, None].expand(-1, 3, -1)).unflatten(0, (rows, 2))
+        return Overlaps(depth_m, ends, pairs, frames, joints)
+
+    def _crowding(self, spheres: Tensor) -> Tensor:
+        """From spheres (B, N, 4) to (B, N): about each one's least gap, and negative only past `_GRAZE_M`.
+
+        A squared distance less a squared sum of radii is one matrix product, and needs no square root.
+        """
+        centres, radii = spheres[..., :3], spheres[..., 3:] - _GRAZE_M / 2
+        power, one = centres.square().sum(2, keepdim=True) - radii.square(), torch.ones_like(radii)
+        left = torch.cat([-2 * centres, -2 * radii, power, one], 2)
+        right = (
+            torch.cat([centres, radii, one, power], 2) / spheres[..., 3:].clamp_min(0.005)
+        ).mT.contiguous()
+        block = _IN_CACHE if spheres.is_cpu else _ON_A_GPU
+        blocks = zip(left.split(block), right.split(block), strict=True)
+        return torch.cat([torch.baddbmm(self.barred, *block).amin(2) for block in blocks])
 
     def term(self, found: Overlaps, allowed_m: float, sigma_m: float) -> Gaps:
         """Pushes each pair apart, along the line between their centres, until they overlap by `allowed_m`."""
