@@ -29,6 +29,10 @@ def train_spec(
     steps: Annotated[int, typer.Option(min=1)] = 200_000,
     batch_size: Annotated[int, typer.Option(min=2)] = 64,
     learning_rate: Annotated[float, typer.Option(min=0)] = 5e-5,
+    loss_weights: Annotated[
+        tuple[float, float, float, float] | None,
+        typer.Option(help="Of 3D joints, 2D keypoints, pose and shape. Default: 5 5 1 0.001."),
+    ] = None,
     crop_px: Annotated[int, typer.Option(min=32, max=1024, help="The crops' side.")] = 224,
     backbone: Annotated[
         str, typer.Option(help="imagenet (a ResNet-50, downloaded), small (untrained) or a safetensors file.")
@@ -56,7 +60,9 @@ def train_spec(
     chosen = choose_device(device)
     labelled, labels_body = read_sets(sets, images, crop_px, min_quality, body)
     trunk = starting_trunk(backbone, seed)
-    task = SpecTask(labelled, ratio, labels_body, trunk, kind=kind, batch_size=batch_size, seed=seed)
+    task = SpecTask(
+        labelled, ratio, labels_body, trunk, kind=kind, batch_size=batch_size, weights=loss_weights, seed=seed
+    )
     for path, people, share in zip(sets, labelled, task.shares, strict=True):
         print(f"{path}: {len(people)} people, {share:.0%} of each batch")
     recent: list[float] = []

@@ -26,8 +26,8 @@ from smplifyx_cam.regressor.kinds import RELEASED_CROP_PX, Card, Kind
 from smplifyx_cam.regressor.posing import from_pelvis, rest_pelvis, scale_penalty
 from smplifyx_cam.training.labelled_crops import Examples, LabelledCrops
 
-WEIGHTS = {"joints": 5.0, "keypoints": 5.0, "pose": 1.0, "shape": 0.001, "scale": 1.0}
-"""Each is on a mean of squares."""
+WEIGHTS = {"joints": 5.0, "keypoints": 5.0, "pose": 1.0, "shape": 0.001}
+"""The lambdas of Eq. 4 to 6. Each is on a mean of squares."""
 MOST_GRADIENT = 1.0
 """A rotation whose six numbers pass near zero has a gradient that would stall Adam for long after."""
 SKELETON = tuple(f"joint:{name}" for name in BODY_JOINTS)
@@ -79,7 +79,6 @@ def losses(body: Body, kind: Kind, output: Output, examples: Examples) -> dict[s
         "keypoints": (keypoints[:, 2:] * miss.square()).mean(),
         "pose": (output.rotations - rotations).square().mean(),
         "shape": (output.betas - betas).square().mean(),
-        "scale": scale_penalty(output.cam[0]),
     }
 
 
@@ -124,11 +123,15 @@ class SpecTask:
         *,
         kind: str,
         batch_size: int,
+        weights: Sequence[float] | None = None,
         seed: int = 0,
     ) -> None:
         ratios = ratios or [len(labelled) for labelled in sets]
         if not all(0 < ratio < np.inf for ratio in ratios):
             raise InputError("Each --ratio must be a positive number.")
+        self.weights = dict(zip(WEIGHTS, weights or WEIGHTS.values(), strict=True))
+        if not all(0 <= weight < np.inf for weight in self.weights.values()):
+            raise InputError("Each of --loss-weights must be zero or more.")
         card = Card.trained_on(body, kind, sets[0].crop_px)
         self.sets, self.body, self.kind, self.shares = sets, body, card.kind, np.divide(ratios, sum(ratios))
         self.held_out = [_held_out(labelled) for labelled in sets]
@@ -140,6 +143,7 @@ class SpecTask:
             "labels": [digest(labelled.pictures, labelled.pose, labelled.keypoints) for labelled in sets],
             "ratios": self.shares.tolist(),
             "trunk": [backbone.channels, len(backbone.state_dict())],
+            "loss weights": self.weights,
             "batch_size": batch_size,
             "seed": seed,
         }
@@ -182,7 +186,7 @@ class SpecTask:
         )
         with torch.autocast(device.type, enabled=False):
             terms = losses(self.body, self.kind, output, batch)
-        return torch.stack([WEIGHTS[name] * term for name, term in terms.items()]).sum()
+        return sum((self.weights[name] * term for name, term in terms.items()), scale_penalty(output.cam[0]))
 
     def validate(self, device: torch.device) -> dict[str, Any]:
         size = self.recipe["batch_size"]
