@@ -11,6 +11,7 @@ from smplifyx_cam.cli.evaluate import evaluate
 from smplifyx_cam.cli.export import export
 from smplifyx_cam.cli.fit import fit
 from smplifyx_cam.cli.fit_mtp import fit_mtp, show_pose
+from smplifyx_cam.cli.fit_views import fit_views
 from smplifyx_cam.cli.jobs import merge
 from smplifyx_cam.cli.label_coco import eft_init, label_coco
 from smplifyx_cam.cli.models import models
@@ -31,6 +32,7 @@ def _describe() -> None:
 app.command()(fit)
 app.command()(fit_mtp)
 app.command()(show_pose)
+app.command()(fit_views)
 app.command()(label_coco)
 app.command()(eft_init)
 app.command()(merge)

@@ -95,5 +95,5 @@ def fit_views(
     fits, untied = fit_poses(setup, points, cues, person)
     for view, reason in untied.items():
         warnings.warn(f"View {view} was left out: {reason}.", stacklevel=3)
-    frame = np.stack([shifted(np.arange(frames), offset, frames, -1) for offset in offsets], 1)
+    frame = np.arange(frames)[:, None] + offsets
     return RigFits(fits.with_arrays(person_id=ids.astype(np.int64), frame=frame).arrays, setup.body)

@@ -22,6 +22,7 @@ from smplifyx_cam.views.rays import repair_swaps
 
 UNTIED = "untied"
 """The `camera_source` of a view that was left out."""
+NOBODY = "it shows nobody"
 _JOINT_POSES, _LEAST_EACH, _CHUNK = 200, 20, 256
 """Cameras and shapes come from so many poses; the rest are then fitted to them, so many at a time."""
 _WHOLE_VIEW_SWAP_ENERGY = 10.0
@@ -68,9 +69,7 @@ def _unconnected(usable: NDArray, calibrated: bool) -> dict[int, str]:
     main = np.bincount(group, usable.sum(1)).argmax()
     left_out = ~usable.any(1) if calibrated else group != main
     return {
-        int(view): "it shows nobody at an instant when the others do"
-        if usable[view].any()
-        else "it shows nobody"
+        int(view): "it shows nobody at an instant when the others do" if usable[view].any() else NOBODY
         for view in np.flatnonzero(left_out)
     }
 

@@ -1,13 +1,15 @@
 """The whole-frame offset between two videos: the one at which a moving person obeys one epipolar geometry."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from smplifyx_cam.layouts import LIMB_POINTS, point_names, take_points
 
-_LEAST_FRAMES, _SAMPLED_FRAMES, _OFFSETS_AT_ONCE = 12, 24, 256
+_LEAST_FRAMES, _OFFSETS_AT_ONCE = 12, 256
+_COARSE_FRAMES, _FINE_FRAMES, _FINE_REACH = 24, 200, 3
 _CLEAR_DIP, _BETTER_THAN_NONE = 1.3, 1.15
 
 
@@ -42,16 +44,17 @@ def _epipolar_miss(first: NDArray, second: NDArray) -> NDArray:
     return typical + 1e-6
 
 
-def _misses(first: NDArray, second: NDArray, layout: str, offsets: NDArray) -> NDArray:
+def _misses(first: NDArray, second: NDArray, layout: str, offsets: NDArray, count: int) -> NDArray:
     """For each offset; NaN where the tracks then share less than half of the shorter one."""
     (first, shown), (second, also) = _normalised(first, layout), _normalised(second, layout)
     least, frames = max(_LEAST_FRAMES, min(shown.sum(), also.sum()) // 2), np.flatnonzero(shown)
+    count = min(count, len(frames))
     misses, sampled = np.full(len(offsets), np.nan), {}
     for slot, offset in enumerate(offsets):
         shared = frames[(frames + offset >= 0) & (frames + offset < len(second))]
         shared = shared[also[shared + offset]]
         if len(shared) >= least:
-            sampled[slot] = shared[np.linspace(0, len(shared) - 1, _SAMPLED_FRAMES).astype(int)]
+            sampled[slot] = shared[np.linspace(0, len(shared) - 1, count).astype(int)]
     for start in range(0, len(sampled), _OFFSETS_AT_ONCE):
         slots = list(sampled)[start : start + _OFFSETS_AT_ONCE]
         at = np.array([sampled[slot] for slot in slots])
@@ -66,11 +69,14 @@ def find_offset(first: Sequence[NDArray], second: Sequence[NDArray], layout: str
     It is 0 unless somebody's motion clearly says otherwise.
     """
     offsets, found, clearest = np.arange(-most, most + 1), 0, _CLEAR_DIP
-    for misses in (_misses(a, b, layout, offsets) for a in first for b in second):
+    for a, b in product(first, second):
+        misses = _misses(a, b, layout, offsets, _COARSE_FRAMES)
         if np.isnan(misses).all() or (dip := np.nanmedian(misses) / np.nanmin(misses)) < clearest:
             continue
-        good_enough = misses[most] < _BETTER_THAN_NONE * np.nanmin(misses)
-        found, clearest = 0 if good_enough else int(offsets[np.nanargmin(misses)]), dip
+        tried = np.append(offsets[np.abs(offsets - offsets[np.nanargmin(misses)]) <= _FINE_REACH], 0)
+        misses = _misses(a, b, layout, tried, _FINE_FRAMES)
+        good_enough = misses[-1] < _BETTER_THAN_NONE * np.nanmin(misses)
+        found, clearest = 0 if good_enough else int(tried[np.nanargmin(misses)]), dip
     return found
 
 
