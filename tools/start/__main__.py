@@ -48,7 +48,7 @@ def label(data: Path, work: Path) -> None:
 
 
 @app.command()
-def second(data: Path, work: Path, steps: int = 15_000) -> None:
+def second(data: Path, work: Path, steps: int = 21_000) -> None:
     """Go on from `first`, on motion capture and the poses of `label`."""
     rotvec = torch.from_numpy(np.load(work / "photo_poses.npy"))
     _train(data, work, "second.safetensors", steps, PoseBank(rotvec, torch.ones(len(rotvec))))

@@ -96,7 +96,8 @@ def draw_examples(mocap: PoseBank, photos: PoseBank | None, count: int) -> Examp
     seen[:7] |= seen[: len(COCO17)].sum(0) < 4
     noisy_eye, confidence = detections.detected(points_eye, rough)
 
-    nearest = torch.where(cut & chance(0.4, count), np.log(0.5), np.log(1.5))
+    nearest = torch.where(chance(0.3, count), np.log(0.65), np.log(1.5))
+    nearest = torch.where(cut & chance(0.4, count), np.log(0.5), nearest)
     farthest = torch.where(chance(0.12, count), np.log(80), np.log(9))
     origin_eye = -(points_eye * seen[:, None]).sum(0) / seen.sum(0)
     origin_eye[2] -= torch.lerp(nearest, farthest, torch.rand(count)).exp()
