@@ -62,7 +62,7 @@ face:
   facing_sigma_deg: 2
   anchor_sigma_m: 0.005
   freed_deg: {neck: [4, 4, 4], head: [8, 8, 8]}
-meeting_steps: 5
+meeting_steps: 8
 # Only when collisions are asked for, and only for people who have one.
 collisions:
   only_above_m: 0.016

@@ -25,7 +25,7 @@ from smplifyx_cam.body.files import (
     write_body,
 )
 from smplifyx_cam.body.model import Body
-from smplifyx_cam.detect import BUILTIN, downloads, mmpose_files
+from smplifyx_cam.detect import downloads, mmpose_files, photo_detectors
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.io.camcalib_files import camcalib_path, install_camcalib
 from smplifyx_cam.priors.files import KINDS as PRIOR_KINDS
@@ -81,7 +81,8 @@ def _install_detector(content: bytes, name: str) -> Installed | None:
 
 
 def _installed_detectors() -> list[Installed]:
-    keypoints = {**mmpose_files.installed_pose_models(), **dict.fromkeys(BUILTIN, downloads.POSE.path.parent)}
+    keypoints = dict.fromkeys(photo_detectors(), downloads.POSE.path.parent)
+    keypoints |= mmpose_files.installed_pose_models()
     further = (
         Installed("people", "yolox", mmpose_files.person_model_path()),
         Installed("landmarks", "blazepose-heavy", downloads.POSE_HEAVY.path),

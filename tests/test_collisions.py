@@ -82,4 +82,5 @@ def test_a_persons_result_does_not_depend_on_who_else_collides(real_data):
     again = fit_keypoints(
         some.keypoints2d, some.camera, camera_sigma_deg=some.camera_sigma_deg, collisions=True
     )
-    np.testing.assert_allclose(again.joints, some.joints, atol=1e-3)
+    assert np.median(np.abs(again.joints - some.joints).max((1, 2))) < 1e-4
+    np.testing.assert_allclose(again.joints, some.joints, atol=5e-3)

@@ -13,9 +13,10 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from typer.testing import CliRunner
 
+from smplifyx_cam import fit_images
 from smplifyx_cam.cli.app import app
 from smplifyx_cam.cli.options import EXIT_NONE, EXIT_SOME
-from smplifyx_cam.detect import downloads, load_detector
+from smplifyx_cam.detect import downloads, for_photos, load_detector
 from smplifyx_cam.detect.crops import Patch, Region
 from smplifyx_cam.detect.detr import Detr
 from smplifyx_cam.errors import InputError
@@ -99,8 +100,13 @@ def test_an_empty_picture_has_nobody(detector, shape):
     assert detector.detect(np.full((*shape, 3), 90, np.uint8)).keypoints.shape == (0, 33, 3)
 
 
-def test_the_face_is_in_the_order_of_the_68_points(astronaut):
-    people = load_detector("builtin-wholebody133").detect(astronaut)
+@pytest.fixture(scope="module")
+def whole_body():
+    return load_detector(for_photos(None))
+
+
+def test_photos_get_a_face_by_default_in_the_order_of_the_68_points(whole_body, astronaut):
+    people = whole_body.detect(astronaut)
     face = people.keypoints[0, 23:91, :2]
     assert_allclose([face[36:42].mean(0), face[42:48].mean(0), face[30]], list(FACE.values()), atol=6)
     for left_to_right in (face[2:15], face[17:27], face[31:36], face[48:55], face[60:65]):
@@ -108,13 +114,20 @@ def test_the_face_is_in_the_order_of_the_68_points(astronaut):
     assert (np.diff(face[[27, 28, 29, 30, 33, 51, 62, 66, 57, 8], 1]) > 0).all()
 
 
-def test_large_labelled_people_and_their_hands_are_found(real_data):
-    detector = load_detector("builtin-wholebody133")
+def test_the_astronaut_is_fitted_with_her_smile():
+    fits = fit_images(ASTRONAUT, camera_method="metadata")
+    inner = slice(40, 91)
+    seen, fitted = fits.keypoints2d[0, inner, :2], fits.camera.project(fits.keypoints3d)[0, inner]
+    assert np.linalg.norm(fitted - seen, axis=-1).mean() < 0.06 * np.ptp(seen, axis=0).max()
+    assert fits.expression[0, 0] > 0.5  # the open body's first expression
+
+
+def test_large_labelled_people_and_their_hands_are_found(whole_body, real_data):
     coco = read_coco(real_data / "coco/annotations/person_keypoints_with_images.json")
     clear = (coco.boxes[:, 2:].max(-1) >= 300) & ((coco.keypoints[..., 2] == 1).sum(-1) >= 13)
     scores, hand_errors = [], []
     for image in np.unique(coco.image_rows[clear])[:8]:
-        people = detector.detect(read_photo(real_data / "coco/images" / coco.images.file_names[image]).rgb)
+        people = whole_body.detect(read_photo(real_data / "coco/images" / coco.images.file_names[image]).rgb)
         sizes, oks, _ = score_image(coco, image, people)
         scores.append(oks[sizes.argmax()])
         labelled = coco.keypoints[coco.image_rows == image]

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from smplifyx_cam import model_store
 from smplifyx_cam.cli.app import app
-from smplifyx_cam.detect import load_detector
+from smplifyx_cam.detect import for_photos, load_detector
 from smplifyx_cam.detect.mmpose_files import OFFICIAL_ARCHIVES
 from smplifyx_cam.detect.mmpose_onnx import RtmPose
 from smplifyx_cam.errors import InputError
@@ -121,7 +121,7 @@ def test_downloaded_models_become_the_default_and_find_the_dots(mirror, scale):
     assert get_mmpose(mirror).exit_code == 0
     detector = load_detector()
     assert (detector.name, detector.layout) == ("mmpose-halpe26", "halpe26")
-    assert load_detector("mmpose-wholebody133").layout == "wholebody133"
+    assert load_detector(for_photos(None)).name == for_photos("mmpose") == "mmpose-wholebody133"
     picture, box = np.zeros((360 * scale, 640 * scale, 3), np.uint8), scale * np.array([400, 60, 150, 260])
     assert len(detector.detect(picture)) == 0
 

@@ -25,7 +25,7 @@ def detect(
     from rich.progress import track
 
     from smplifyx_cam.cli.options import EXIT_NONE, EXIT_SOME
-    from smplifyx_cam.detect import load_detector
+    from smplifyx_cam.detect import for_photos, load_detector
     from smplifyx_cam.devices import choose_device
     from smplifyx_cam.errors import InputError
     from smplifyx_cam.io.images import read_photo
@@ -41,7 +41,7 @@ def detect(
         raise InputError(
             f"{out} has keypoints for {len(done)} of these photos; give --resume, --overwrite or another -o."
         )
-    model = load_detector(detector, choose_device(device))
+    model = load_detector(for_photos(detector), choose_device(device))
     out.mkdir(parents=True, exist_ok=True)
 
     console, people, failed = Console(stderr=True), 0, 0

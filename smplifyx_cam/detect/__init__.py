@@ -29,8 +29,19 @@ class PersonFinder(Protocol):
         """(people, 4) x, y, width, height."""
 
 
+def photo_detectors() -> list[str]:
+    """Those at hand, the best for photos first: MMPose's before ours, and with hands and face before without."""
+    families = (installed_pose_models(), BUILTIN)
+    return [name for names in families for name in sorted(names, key=lambda name: "wholebody" not in name)]
+
+
+def for_photos(name: str | None) -> str:
+    """What `--detector` stands for on photos. On a video, hands and face are paid for in every frame."""
+    return photo_detectors()[0] if name is None or (name == "mmpose" and installed_pose_models()) else name
+
+
 def load_detector(name: str | None = None, device: "str | torch.device" = "cpu") -> Detector:
-    """By default MMPose's ONNX model if one is installed, else the built-in detector.
+    """By default the one for video: MMPose's ONNX model if one is installed, else the built-in detector.
 
     `name` is one from `models list`, "mmpose" for the first of those, or "mmpose:CONFIG,CHECKPOINT" to run
     the user's own mmpose package. Each backend is imported only when it is chosen.

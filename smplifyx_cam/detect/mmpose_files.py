@@ -12,7 +12,7 @@ from smplifyx_cam.io.atomic import atomic_write
 from smplifyx_cam.resources import models_home
 
 POSE_LAYOUTS = {26: "halpe26", 133: "wholebody133", 17: "coco17"}
-"""By number of points. The first that is installed is the default."""
+"""By number of points. The first that is installed is the default for video."""
 OFFICIAL_URL = "https://download.openmmlab.com/mmpose/v1/projects"
 OFFICIAL_ARCHIVES = (
     "rtmposev1/onnx_sdk/yolox_m_8xb8-300e_humanart-c2c7a14a.zip",

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from smplifyx_cam.camera_method import CameraMethod
+from smplifyx_cam.detect import for_photos
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.estimate import GivenCamera
 from smplifyx_cam.fits import Fits
@@ -108,6 +109,7 @@ def photo_job(
     settings = settings.settled()
     record = Record("fit", settings.described(), notes=settings.notes())
     if keypoints is None:
+        settings = replace(settings, detector=for_photos(settings.detector))
         detector = settings.load_detector()
         pictures, step = [Picture(name.as_posix()) for name in names], _PHOTOS_TO_DETECT
         points = detector.layout
