@@ -21,12 +21,9 @@ def main() -> None:
         clip = json.loads(file.read(length))["scenes"][0]["extras"]
 
     scene = bpy.context.scene
-    if not (bpy.data.filepath or bpy.data.is_dirty) and set(scene.objects.keys()) == {
-        "Camera",
-        "Cube",
-        "Light",
-    }:
-        bpy.data.batch_remove([scene.objects["Camera"], scene.objects["Cube"]])  # Blender's untouched start
+    untouched = not (bpy.data.filepath or bpy.data.is_dirty)
+    if untouched and set(scene.objects.keys()) == {"Camera", "Cube", "Light"}:
+        bpy.data.batch_remove([scene.objects["Camera"], scene.objects["Cube"]])
     # Importers disagree on what a fractional rate means, so import at a whole one and move the keys after.
     scene.render.fps, scene.render.fps_base = max(1, round(clip["fps"])), 1
     scene.frame_start, scene.frame_end = 0, clip["frames"] - 1
@@ -39,9 +36,15 @@ def main() -> None:
         stretch(action, 1 / scene.render.fps_base)
     scene.frame_set(0)
 
+    # A mesh with animated morphs is moved out of its node, which stays behind with its name.
+    bpy.data.batch_remove(
+        [item for item in set(scene.objects) - earlier if item.type == "EMPTY" and not item.children]
+    )
     imported = sorted(set(scene.objects) - earlier, key=lambda item: item.name)
     for item in imported:
-        if item.type == "MESH" and not item.parent:
+        if item.type == "MESH" and item.parent:
+            item.name = f"{item.parent.name}_mesh"
+        elif item.type == "MESH":
             item.display_type = "WIRE"  # the floor, which would hide the photo
     for camera in reversed([item for item in imported if item.type == "CAMERA"]):
         look_through(camera, glb.parent, clip["frames"])
@@ -52,9 +55,8 @@ def main() -> None:
 
 def stretch(action: bpy.types.Action, factor: float) -> None:
     layers = getattr(action, "layers", ())
-    for holder in [bag for layer in layers for strip in layer.strips for bag in strip.channelbags] or [
-        action
-    ]:
+    bags = [bag for layer in layers for strip in layer.strips for bag in strip.channelbags]
+    for holder in bags or [action]:
         for curve in holder.fcurves:
             keys = numpy.empty(2 * len(curve.keyframe_points), numpy.float32)
             curve.keyframe_points.foreach_get("co", keys)
@@ -68,11 +70,8 @@ def look_through(camera: bpy.types.Object, folder: Path, frames: int) -> None:
     values = camera if "fx" in camera else camera.parent
     width, height, fx, fy, cx, cy = (values[key] for key in ("width", "height", "fx", "fy", "cx", "cy"))
     scene.camera = camera
-    scene.render.resolution_x, scene.render.resolution_y, scene.render.resolution_percentage = (
-        width,
-        height,
-        100,
-    )
+    scene.render.resolution_x, scene.render.resolution_y = width, height
+    scene.render.resolution_percentage = 100
     scene.render.pixel_aspect_x, scene.render.pixel_aspect_y = max(1, fy / fx), max(1, fx / fy)
     lens.sensor_fit, lens.sensor_width, lens.lens = "HORIZONTAL", 36, 36 * fx / width
     lens.shift_x, lens.shift_y = ((width - 1) / 2 - cx) / width, (cy - (height - 1) / 2) * fx / fy / width

@@ -7,13 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from smplifyx_cam.body.model import Body
 from smplifyx_cam.body.skeleton import JOINT
 from smplifyx_cam.fits import Fits
+from smplifyx_cam.render.shading import vertex_normals
 
 _WHOLE_UP_TO = 24
-_CELL_M, _FINE_CELL_M = 0.03, 0.016
+_CELL_M, _HAND_CELL_M, _HEAD_CELL_M = 0.03, 0.016, 0.012
 
 
 def page_meshes(fits: Fits) -> tuple[NDArray, NDArray]:
@@ -28,9 +31,15 @@ def page_meshes(fits: Fits) -> tuple[NDArray, NDArray]:
 def _coarse_body(body: Body) -> Body:
     """One vertex for each cell of a grid over each bone. The joints follow, as vertices that no face uses."""
     bone = body.weights.argmax(1)
-    cell_m = np.where((bone == JOINT["head"]) | (bone >= JOINT["left_wrist"]), _FINE_CELL_M, _CELL_M)
+    head = bone == JOINT["head"]
+    cell_m = np.select([head, bone >= JOINT["left_wrist"]], [_HEAD_CELL_M, _HAND_CELL_M], _CELL_M)
     cell = np.floor(body.template / cell_m[:, None]).astype(np.int64) + 512
-    _, cluster = np.unique(cell @ [1, 2**10, 2**20] + (bone << 30), return_inverse=True)
+    # Only a connected piece that faces one way becomes a vertex, or the inside of the mouth would dent the face.
+    forward = vertex_normals(body.template, body.faces)[:, 2] > 0
+    key = cell @ [2, 2**11, 2**21] + (bone << 31) + (forward & head)
+    edges = body.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
+    edges = edges[key[edges[:, 0]] == key[edges[:, 1]]]
+    cluster = connected_components(coo_array((np.ones(len(edges)), edges.T), (len(key), len(key))))[1]
     centres = (
         np.stack([np.bincount(cluster, axis) for axis in body.template.T], 1) / np.bincount(cluster)[:, None]
     )

@@ -51,9 +51,9 @@ function chart({ title, unit, span: [low, high], counts, median }) {
     bar.title = `${edge(bin)} to ${edge(bin + 1)}: ${count.toLocaleString("en")}`;
     return bar;
   });
-  const axis = [edge(0), `median ${median}${unit}`, edge(counts.length)].map((text) => element("span", "", text));
-  return element("figure", "", element("h3", "", title), element("div", "bars", ...bars),
-    element("div", "axis hint", ...axis));
+  const axis = [0, counts.length / 2, counts.length].map((bin) => element("span", "", edge(bin)));
+  return element("figure", "", element("h3", "", title), element("p", "hint", `median ${median}${unit}`),
+    element("div", "bars", ...bars), element("div", "axis hint", ...axis));
 }
 
 function showSummary() {
