@@ -6,7 +6,9 @@ from scipy.spatial.transform import Rotation
 
 from smplifyx_cam.body.folding import SHAPE
 from smplifyx_cam.body.skeleton import JOINT
+from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.solver.terms import Bodies
+from smplifyx_cam.synthetic.wholebody import with_gestures
 
 # For the left arm, in the trunk's axes: where the upper arm, the forearm and the hand point, and the hand's back.
 ARMS = {
@@ -34,3 +36,12 @@ def posed(left="down", right="down", **turns):
     for joint, turn in turns.items():
         rotations[JOINT[joint]] = Rotation.from_rotvec(turn).as_matrix()
     return Bodies(torch.tensor(rotations[..., None]).float(), torch.zeros(SHAPE, 1), torch.zeros(3, 1))
+
+
+def gesturing(body, count=12):
+    torch.manual_seed(0)
+    poses = [posed(), posed("on_hip"), posed("crossed_over", "on_hip")]
+    rotations = torch.cat([poses[n % 3].rotations for n in range(count)], -1)
+    rotations[0] = bl.rotvec_to_matrix(torch.randn(count) * torch.tensor([[0], [0.4], [0]]))
+    standing = Bodies(rotations, torch.zeros(SHAPE, count), torch.zeros(3, count))
+    return with_gestures(body, standing, np.random.default_rng(0))

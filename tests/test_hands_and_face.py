@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from contact_cases import posed
+from contact_cases import gesturing
 
 from smplifyx_cam import fit_keypoints
 from smplifyx_cam.body.files import open_body
@@ -18,20 +18,11 @@ from smplifyx_cam.metrics import aligned_error_m, centred_error_m
 from smplifyx_cam.priors.parts import chain_to, part_model, parts_of
 from smplifyx_cam.solver.terms import Bodies
 from smplifyx_cam.solver.turn_terms import Orientations
-from smplifyx_cam.synthetic.wholebody import seen_up_close, with_gestures
+from smplifyx_cam.synthetic.wholebody import seen_up_close
 from tools.stand_ins import stand_in
 
 CPU, WHOLE = torch.device("cpu"), LAYOUTS["wholebody133"]
 LEFT, RIGHT, FACE = slice(91, 112), slice(112, 133), slice(23, 91)
-
-
-def people(body, count=12):
-    torch.manual_seed(0)
-    poses = [posed(), posed("on_hip"), posed("crossed_over", "on_hip")]
-    rotations = torch.cat([poses[n % 3].rotations for n in range(count)], -1)
-    rotations[0] = bl.rotvec_to_matrix(torch.randn(count) * torch.tensor([[0], [0.4], [0]]))
-    standing = Bodies(rotations, torch.zeros(SHAPE, count), torch.zeros(3, count))
-    return with_gestures(body, standing, np.random.default_rng(0))
 
 
 def photographed(body, bodies, layout="wholebody133", **options):
@@ -51,12 +42,12 @@ def error_m(fits, sample, names):
 
 @pytest.fixture(scope="module")
 def sample():
-    return photographed(open_body(), people(open_body()))
+    return photographed(open_body(), gesturing(open_body()))
 
 
 def test_fingers_follow_their_keypoints_on_every_body_that_has_them(any_body):
     source = open_body() if any_body.family == "smpl" else any_body
-    sample = photographed(source, people(source))
+    sample = photographed(source, gesturing(source))
     body_only = sample.keypoints * (np.arange(133) < 23)[:, None]
     whole, plain = fit(any_body, sample), fit(any_body, sample, body_only)
     if any_body.family == "smpl":
@@ -71,7 +62,7 @@ def test_fingers_follow_their_keypoints_on_every_body_that_has_them(any_body):
 
 def test_the_saved_parameters_rebuild_the_fingers_and_the_face():
     body = stand_in("smplx")
-    fits, names = fit(body, photographed(body, people(body, 2))), (*HAND_POINTS, *FACE_POINTS)
+    fits, names = fit(body, photographed(body, gesturing(body, 2))), (*HAND_POINTS, *FACE_POINTS)
     arrays = (body.join_pose(fits.arrays), np.c_[fits.betas, fits.expression], fits.transl)
     on_mesh = MeshLandmarks(body, names, CPU)(*(bl.first_to_last(torch.tensor(a)) for a in arrays))
     np.testing.assert_allclose(
@@ -81,7 +72,7 @@ def test_the_saved_parameters_rebuild_the_fingers_and_the_face():
 
 @pytest.mark.parametrize("layout", ["wholebody133", "body25_hands_face"])
 def test_an_open_jaw_and_a_smile_are_recovered(layout):
-    body, bodies = open_body(), people(open_body(), 3)
+    body, bodies = open_body(), gesturing(open_body(), 3)
     bodies.rotations[22] = bl.rotvec_to_matrix(torch.tensor([[0, 0.3, 0], [0, 0, 0], [0, 0, 0]]))
     bodies.shape[SHAPE:] = 0
     bodies.shape[SHAPE, 2] = 2  # the open body's first expression
@@ -116,7 +107,7 @@ def test_a_persons_hands_do_not_depend_on_the_batch(sample):
 
 
 def test_fingers_do_not_bend_backwards_to_reach_their_keypoints():
-    body, bodies = open_body(), people(open_body(), 6)
+    body, bodies = open_body(), gesturing(open_body(), 6)
     joints = joints_with(body, parts_of(body))
     bodies.rotations[joints.index(body.joint_names.index("left_index2"))] = bl.rotvec_to_matrix(
         torch.tensor([[0], [0], [0.9]])
@@ -128,14 +119,14 @@ def test_fingers_do_not_bend_backwards_to_reach_their_keypoints():
 def test_one_pose_gives_one_body_in_every_layout():
     body, limbs = open_body(), []
     for layout, names in LAYOUTS.items():
-        fits = fit(body, photographed(body, people(body), layout, noise_px=0), layout=layout)
+        fits = fit(body, photographed(body, gesturing(body), layout, noise_px=0), layout=layout)
         limbs.append(take_points(fits.keypoints3d, names, LIMB_POINTS))
     assert max(centred_error_m(other, limbs[1], [6, 7]).mean() for other in limbs) < 0.025
 
 
 def test_a_part_alone_is_the_same_as_on_its_body():
     body = stand_in("smplx")
-    bodies, joints = people(body, 2), joints_with(body, parts_of(body))
+    bodies, joints = gesturing(body, 2), joints_with(body, parts_of(body))
     for part in parts_of(body):
         rig, root = (
             rig_for(body, (f"joint:{part.root}", *part.points), CPU, joints, True),

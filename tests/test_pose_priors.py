@@ -1,4 +1,3 @@
-import argparse
 import pickle
 import zipfile
 from dataclasses import replace
@@ -9,7 +8,6 @@ import torch
 from contact_cases import posed
 from scipy.spatial.transform import Rotation
 from scipy.stats import multivariate_normal
-from torch import nn
 
 from smplifyx_cam import InputError, fit_keypoints, model_store
 from smplifyx_cam.body.files import open_body, write_body
@@ -20,6 +18,7 @@ from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.priors.pose import load_prior
 from smplifyx_cam.solver.terms import Bodies
+from tools.stand_in_priors import write_vposer
 from tools.stand_ins import stand_in
 
 CPU, CAMERA = torch.device("cpu"), Camera.from_angles(1000, 1000, 45, 0, 0)
@@ -40,43 +39,6 @@ def write_gmm(path, centre=0.0, spread=0.3):
     }
     path.write_bytes(pickle.dumps(gmm, protocol=2))
     return gmm
-
-
-def write_vposer(path, version):
-    """Gives the encoder of the mean, and the decoder, as plain torch modules."""
-    torch.manual_seed(version)
-    leaky, drop = nn.LeakyReLU(0.2 if version == 1 else 0.01), nn.Dropout()
-    bn1, fc1, bn2, fc2 = nn.BatchNorm1d(63), nn.Linear(63, 512), nn.BatchNorm1d(512), nn.Linear(512, 512)
-    fc3, mu, logvar = nn.Linear(512, 512), nn.Linear(512, 32), nn.Linear(512, 32)
-    decoder = nn.Sequential(nn.Linear(32, 512), leaky, drop, nn.Linear(512, 512), leaky, nn.Linear(512, 126))
-    decoder[5].bias.data += torch.eye(3, 2).flatten().repeat(21)
-    for norm in (bn1, bn2):
-        for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
-            values.data += 0.3 * torch.rand_like(values)
-    if version == 1:
-        encoder = nn.Sequential(bn1, fc1, leaky, bn2, drop, fc2, leaky, mu)
-        names = (
-            "enc_bn1",
-            "enc_fc1",
-            "enc_bn2",
-            "enc_fc2",
-            "enc_mu",
-            "enc_logvar",
-            "dec_fc1",
-            "dec_fc2",
-            "dec_out",
-        )
-        layers = (bn1, fc1, bn2, fc2, mu, logvar, decoder[0], decoder[3], decoder[5])
-        model = nn.ModuleDict({f"bodyprior_{name}": layer for name, layer in zip(names, layers, strict=True)})
-        torch.save(model.state_dict(), path, _use_new_zipfile_serialization=False)
-    else:
-        trunk = (nn.Flatten(), bn1, fc1, leaky, bn2, drop, fc2, fc3)
-        encoder, heads = nn.Sequential(*trunk, mu), nn.ModuleDict({"mu": mu, "logvar": logvar})
-        model = nn.ModuleDict({"encoder_net": nn.Sequential(*trunk, heads), "decoder_net": decoder})
-        torch.save(
-            {"state_dict": model.state_dict(prefix="vp_model."), "hparams": argparse.Namespace(a=1)}, path
-        )
-    return encoder.eval().requires_grad_(False), decoder.eval().requires_grad_(False)
 
 
 def random_bodies(body):

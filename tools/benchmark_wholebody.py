@@ -1,23 +1,31 @@
 """Every figure of docs/hands-and-face.md: `python -m tools.benchmark_wholebody DATA [SECTION...]`."""
 
 import time
+import warnings
 from itertools import combinations
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import numpy as np
 import torch
 import typer
 
-from smplifyx_cam import fit_keypoints
+from smplifyx_cam import fit_images, fit_keypoints
 from smplifyx_cam.body.files import open_body
 from smplifyx_cam.contact import penetration_m
-from smplifyx_cam.layouts import FACE_POINTS, HAND_POINTS, LAYOUTS, LIMB_POINTS, take_points
+from smplifyx_cam.fitting.config import load_config
+from smplifyx_cam.fitting.rows import body_rows
+from smplifyx_cam.fitting.single_view import chunks
+from smplifyx_cam.layouts import COCO17, FACE_POINTS, HAND_POINTS, LAYOUTS, LIMB_POINTS, take_points
 from smplifyx_cam.metrics import aligned_error_m, centred_error_m
+from smplifyx_cam.priors.parts import parts_of
+from smplifyx_cam.priors.pose import load_prior
 from smplifyx_cam.synthetic.poses import PoseBank
-from smplifyx_cam.synthetic.protocol import draw_bodies
+from smplifyx_cam.synthetic.protocol import draw_bodies, draw_sample
 from smplifyx_cam.synthetic.wholebody import seen_up_close, with_gestures
-from tools.real_sets import box_share, errors_mm, fit_coco, pose2sim, synthetic
+from tools.real_sets import TruthSet, box_share, errors_mm, fit_coco, pose2sim, synthetic
+from tools.stand_in_priors import write_mixture_of, write_vposer
 from tools.stand_ins import stand_in
 
 WHOLE = LAYOUTS["wholebody133"]
@@ -30,11 +38,13 @@ def draw(data, body, count, seed):
 
 
 def timed(function, *args, **options):
-    """The result of a second call, and its CPU time in milliseconds a person."""
-    function(*args, **options)
-    start = time.process_time()
-    fits = function(*args, **options)
-    return fits, 1000 * (time.process_time() - start) / len(fits)
+    """The result, and the least CPU time of three calls in milliseconds a person."""
+    seconds = []
+    for _ in range(3):
+        start = time.process_time()
+        fits = function(*args, **options)
+        seconds.append(time.process_time() - start)
+    return fits, 1000 * min(seconds) / len(fits)
 
 
 def pair(fits, sample, names):
@@ -44,8 +54,8 @@ def pair(fits, sample, names):
 def hands(data, seed, count=200):
     for body in (open_body(), stand_in("smplx")):
         sample = seen_up_close(body, draw(data, body, count, seed), np.random.default_rng(seed))
-        body_only = sample.keypoints * (np.arange(len(WHOLE)) < WHOLE.index("face0"))[:, None]
-        for name, keypoints in (("without their points", body_only), ("whole body", sample.keypoints)):
+        plain = sample.keypoints * (np.arange(len(WHOLE)) < WHOLE.index("face0"))[:, None]
+        for name, keypoints in (("without their points", plain), ("whole body", sample.keypoints)):
             fits, ms = timed(
                 fit_keypoints, keypoints, sample.camera, "wholebody133", body=body, prior="learned"
             )
@@ -74,6 +84,56 @@ def paper(data, seed):
     )
 
 
+def body_only(data, seed):
+    """What the hands' and the face's settings cost people who show neither."""
+    truth, config = synthetic(data), load_config()
+    for name, own in (("with", config), ("without", config.model_copy(update={"hands": None, "face": None}))):
+        ms = timed(fit_keypoints, truth.keypoints, truth.camera, body="open", config=own, prior="learned")[1]
+        print(f"coco17, {name} hands and face in the config: {ms:.2f} ms a person")
+
+
+def photos(data, seed):
+    """How near the fitted points come to the built-in detector's, as a share of the part's size."""
+    with warnings.catch_warnings(action="ignore"):  # of the photos that show nobody
+        fits = fit_images(data / "coco/images", detector="builtin-wholebody133", body="open", prior="learned")
+    fits = fits[fits.ok]
+    miss_px = np.linalg.norm(fits.camera.project(fits.keypoints3d) - fits.keypoints2d[..., :2], axis=-1)
+    for part in parts_of(open_body()):
+        slots = [WHOLE.index(name) for name in part.points]
+        rows = (fits.keypoints2d[:, slots, 2] > 0).all(1)
+        share = miss_px[rows][:, slots].mean(1) / np.ptp(fits.keypoints2d[rows][:, slots, :2], axis=1).max(1)
+        fitted = fits.observed[rows, open_body().joint_names.index(part.joints[0])]
+        print(
+            f"{part.name}: {rows.sum()} found whole on {len(fits)} people, {fitted.sum()} fitted;"
+            f" median miss {np.median(share):.1%}, worst {share.max():.1%}"
+        )
+
+
+def limb_errors(truths, **options):
+    errors = {
+        name: errors_mm(fit_keypoints(truth.keypoints, truth.camera, truth.layout, **options), truth)
+        for name, truth in truths.items()
+    }
+    return ", ".join(
+        f"{name} W / PA {np.nanmean(w):.1f} / {np.nanmean(pa):.1f}" for name, (w, pa) in errors.items()
+    )
+
+
+def priors(data, seed):
+    """Stand-ins that are trained here on the motion capture, on the SMPL-X stand-in."""
+    torch.manual_seed(seed)
+    body, truths = stand_in("smplx"), {"synthetic": synthetic(data), "pose2sim": pose2sim(data)}
+    bodies = draw_bodies(PoseBank.read(data / "mocap/pose_bank.npz", test_subjects=False), 10_000)
+    poses, some = body_rows(body, "coco17", bodies)["body_pose"], truths["synthetic"]
+    with TemporaryDirectory() as folder:
+        write_mixture_of(gmm := Path(folder, "gmm.pkl"), poses)
+        write_vposer(vposer := Path(folder, "vposer.ckpt"), 2, poses)
+        for name in ("learned", gmm, f"{gmm}:alone", vposer, f"{vposer}:alone"):
+            options = {"body": body, "prior": load_prior(name) or "learned"}
+            ms = timed(fit_keypoints, some.keypoints[:200], some.camera[:200], **options)[1]
+            print(f"{Path(name).name}: {limb_errors(truths, **options)} mm, {ms:.2f} ms a person")
+
+
 def layouts(data, seed, count=200):
     """One set of poses in each layout, without noise: how far apart the fits' limb keypoints are."""
     body, limbs = open_body(), {}
@@ -92,27 +152,43 @@ def layouts(data, seed, count=200):
 
 def collisions(data, seed, count=500):
     path, body = data / "coco/annotations/person_keypoints_no_images.json", open_body()
-    truths = {"synthetic": synthetic(data), "pose2sim": pose2sim(data)}
-    for on in (False, True):
-        fits, ms = timed(fit_coco, path, body=body, collisions=on, prior="learned")
-        rows = np.random.default_rng(seed).choice(np.flatnonzero(fits.ok), count, replace=False)
-        depth_m = np.concatenate([penetration_m(body, fits[part].vertices()) for part in np.split(rows, 10)])
-        print(
-            f"collisions {'on' if on else 'off'}: {np.mean(depth_m > 0.02):.1%} of {count} deeper than 2 cm,"
-            f" {np.mean(box_share(fits) < 0.03):.1%} of {len(fits)} within 3% of their box, {ms:.2f} ms a person"
+
+    def collide(arrays, rows):
+        parts = (
+            {key: array[part] for key, array in arrays.items() if np.ndim(array)} for part in chunks(rows, 50)
         )
-        for name, truth in truths.items():
-            known = fit_keypoints(
-                truth.keypoints, truth.camera, truth.layout, body=body, collisions=on, prior="learned"
-            )
-            print(
-                f"  {name} W / PA "
-                + " / ".join(f"{np.nanmean(e):.1f}" for e in errors_mm(known, truth))
-                + " mm"
-            )
+        return np.concatenate([penetration_m(body, body.vertices(part)) for part in parts]) > 0.02
+
+    # Captured motion on a body of another build often passes through it, so that the truth itself collides.
+    bank = PoseBank.read(data / "mocap/pose_bank.npz", test_subjects=True)
+    sample, truths = draw_sample(body, bank, count, seed=seed), {"pose2sim": pose2sim(data)}
+    limbs, tangled = (
+        take_points(sample.truth["keypoints3d"], COCO17, LIMB_POINTS),
+        collide(sample.truth, np.arange(count)),
+    )
+    for name, rows in (("clear", ~tangled), ("colliding", tangled)):
+        truth = TruthSet(sample.keypoints[rows], "coco17", sample.camera[rows], limbs[rows])
+        truths[f"{rows.sum()} synthetic with a {name} truth"] = truth
+    people = fit_coco(path, body=body, prior="learned")
+    given, rows = (
+        (people.keypoints2d, people.camera),
+        np.random.default_rng(seed).permutation(people.ok.sum()),
+    )
+    for on in (False, True):
+        options = {"body": body, "collisions": on, "prior": "learned"}
+        fits, ms = timed(fit_keypoints, *given, camera_sigma_deg=people.camera_sigma_deg, **options)
+        fits = fits.with_arrays(bbox=people.bbox)
+        deep = collide(fits.arrays, np.flatnonzero(people.ok)[rows[:count]])
+        print(
+            f"collisions {'on' if on else 'off'}: {deep.mean():.1%} of {count} deeper than 2 cm,"
+            f" {np.mean(box_share(fits) < 0.03):.1%} of {len(fits)} within 3% of their box, {ms:.2f} ms a person"
+            f"\n  {limb_errors(truths, **options)} mm"
+        )
 
 
-SECTIONS = {section.__name__: section for section in (hands, layouts, collisions, paper)}
+SECTIONS = {
+    section.__name__: section for section in (hands, body_only, layouts, photos, collisions, priors, paper)
+}
 
 
 def main(
