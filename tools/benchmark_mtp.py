@@ -13,7 +13,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,6 +30,7 @@ from smplifyx_cam.bundle.priors import CameraCues, Measurements
 from smplifyx_cam.contact import Contacts, contact_gaps_m, penetration_m
 from smplifyx_cam.geometry.calibration import Calibration
 from smplifyx_cam.io.images import read_photo
+from smplifyx_cam.io.video import Video
 from smplifyx_cam.keypoints.people import boxes_around
 from smplifyx_cam.layouts import LIMB_POINTS, point_names, take_points
 from smplifyx_cam.metrics import aligned_error_m, best_rotation
@@ -156,19 +157,19 @@ def unknowns(options):
     show("nothing given", scores)
 
 
-def cues_of_pictures(orbit, random, panorama):
+def cues_of(pictures, camera, keypoints):
+    """What each picture says of gravity, under its known lens."""
+    estimates = []
+    for view, rgb in enumerate(pictures):
+        lens = Calibration("known", camera.K[view], camera.dist[view], size=tuple(camera.image_size[view]))
+        estimates.append(estimate_camera(rgb, given=GivenCamera(lens), boxes=boxes_around(keypoints[[view]])))
+    return CameraCues.of(estimates)
+
+
+def cues_of_panorama(orbit, random, path):
     """Rendered 360 px wide, which holds all the detail that these panoramas have."""
     small = orbit.resized(360)
-    lens = small.camera[0]
-    given = GivenCamera(Calibration("phone", lens.K, lens.dist, size=tuple(lens.image_size)))
-    cues = CameraCues.of(
-        [
-            estimate_camera(rgb, given=given, boxes=boxes_around(keypoints[None]))
-            for rgb, keypoints in zip(
-                small.pictures(open_body(), random, panorama), small.keypoints, strict=True
-            )
-        ]
-    )
+    cues = cues_of(small.pictures(open_body(), random, read_photo(path).rgb), small.camera, small.keypoints)
     return replace(cues, camera=orbit.camera.with_angles(cues.camera.pitch_deg, cues.camera.roll_deg))
 
 
@@ -180,9 +181,7 @@ def panoramas(options):
     for seed, scene in enumerate(scenes, options.seeds[0]):
         random, held = drawn(options, seed)
         orbit = draw_orbit(body, held, random)
-        cues = cues_of_pictures(
-            orbit, random, read_photo(options.data / f"panoramas/{scene['scene']}.jpg").rgb
-        )
+        cues = cues_of_panorama(orbit, random, options.data / f"panoramas/{scene['scene']}.jpg")
         fitter = OrbitFitter(body, options.config, contact=False)
         fits = fitter.fit(list(orbit.keypoints[:, None]), "coco17", cues, measured(body, held)).fits
         for title, camera in (("each picture alone", cues.camera), ("fitted", fits.camera)):
@@ -297,21 +296,21 @@ def command(options):
 
 
 def real(options):
+    """Pose2Sim's four views of one instant, taken for a walk, from OpenPose's keypoints."""
     folder = options.data / "multiview/pose2sim_balancing"
     given, camera = np.load(folder / "keypoints.npz"), rig_cameras(folder)
-    fitter, errors, limbs = OrbitFitter(open_body(), options.config, contact=False), [], []
-    for instant in range(int(options.tuning), 100, 4):
-        keypoints = given["keypoints2d"][:, instant]
-        fits = fit_orbit(fitter, keypoints, camera, "body25b", known=Measurements(1.72, 70)).fits
-        errors.append(camera_errors_deg(fits.R[fits.ok], camera.R[fits.ok]).mean())
-        limbs.append(
-            limb_error_mm(
-                fits.keypoints3d[fits.ok][:1], given["joints3d"][instant, None] @ R_YUP_ZUP.T, "body25b"
-            )
-        )
-    print(
-        f"pose2sim: cameras {np.median(errors):.2f} deg (worst {max(errors):.1f}), PA {np.mean(limbs):.1f} mm"
-    )
+    fitter, scores = OrbitFitter(open_body(), options.config, contact=False), defaultdict(list)
+    videos = [Video(folder / f"cam0{view}.mp4").frames() for view in (1, 2, 3, 4)]
+    for instant, frames in islice(enumerate(zip(*videos, strict=False)), int(options.tuning), None, 4):
+        keypoints, truth = given["keypoints2d"][:, instant], given["joints3d"][instant, None] @ R_YUP_ZUP.T
+        seen = cues_of([frame.rgb for frame in frames], camera, keypoints)
+        for title, cues in (("keypoints alone", CameraCues.of_lenses(camera)), ("with the pictures", seen)):
+            fits = fitter.fit(list(keypoints[:, None]), "body25b", cues, Measurements(1.72, 70)).fits
+            R, limbs = fits.R[fits.ok], limb_error_mm(fits.keypoints3d[fits.ok][:1], truth, "body25b")[0]
+            scores[title].append((camera_errors_deg(R, camera.R[fits.ok]).mean(), limbs, 4 - len(R)))
+    for title, found in scores.items():
+        print(f"{title}: cameras deg, PA mm, dropped: median {np.median(found, 0).round(2)}", end="")
+        print(f", worst {np.max(found, 0).round(1)}")
 
 
 def run_parts(description, parts, config, cases):
