@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -14,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.geometry.camera import Camera
+from smplifyx_cam.io.archives import DAMAGED_NPZ, open_npz
 from smplifyx_cam.io.atomic import atomic_write
 
 if TYPE_CHECKING:
@@ -185,9 +184,9 @@ def load_fits(path: str | Path) -> Fits:
     if not path.is_file():
         raise InputError(f"There are no fits at {path}.")
     try:
-        with zipfile.ZipFile(path), np.load(path) as archive:
+        with open_npz(path) as archive:
             arrays = dict(archive)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGED_NPZ as error:
         raise InputError(f"{path} is damaged, or is not a {FILE_NAME} ({error}).") from None
     if arrays.get("format_version", 0) > FORMAT_VERSION:
         raise InputError(f"{path} has format {arrays['format_version']}; upgrade smplifyx-cam to read it.")

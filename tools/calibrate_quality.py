@@ -8,8 +8,9 @@ import typer
 from safetensors.torch import save_file
 
 from smplifyx_cam.body.files import open_body
+from smplifyx_cam.devices import in_batches
 from smplifyx_cam.fitting.quality import WEIGHTS, new_judge
-from smplifyx_cam.fitting.single_view import Fitter, Subjects, chunks, keypoint_status
+from smplifyx_cam.fitting.single_view import Fitter, Subjects, keypoint_status
 from smplifyx_cam.metrics import centred_error_m
 from smplifyx_cam.synthetic.poses import PoseBank
 from smplifyx_cam.synthetic.protocol import Protocol, corrupted, cut_short, draw_sample
@@ -37,8 +38,10 @@ def examples(bank: PoseBank, count: int, seed: int) -> tuple[np.ndarray, np.ndar
 
     subjects, fitter = Subjects(keypoints, camera, sigma_deg), Fitter.load("open", device="cpu")
     signs, errors = [], []
-    for rows in chunks(np.flatnonzero(keypoint_status(keypoints, layout) == "ok"), fitter.chunk):
-        solved, arrays = fitter.fit_chunk(subjects[rows], layout)
+    usable = np.flatnonzero(keypoint_status(keypoints, layout) == "ok")
+    for rows, (solved, arrays) in in_batches(
+        lambda r: fitter.fit_chunk(subjects[r], layout), usable, fitter.chunk
+    ):
         error = centred_error_m(
             arrays["keypoints3d"][:, 5:17], sample.truth["keypoints3d"][rows, 5:17], [6, 7]
         )

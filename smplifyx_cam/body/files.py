@@ -1,8 +1,6 @@
 """Body model files as users download them: npz, or Python 2 pickles that hold chumpy objects."""
 
 import re
-import zipfile
-import zlib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path, PurePath
@@ -15,6 +13,7 @@ from smplx.vertex_ids import vertex_ids
 from smplifyx_cam.body.model import BETAS, EXPRESSIONS, Body
 from smplifyx_cam.body.skeleton import PARENTS, Family
 from smplifyx_cam.errors import InputError
+from smplifyx_cam.io.archives import DAMAGED_NPZ, open_npz
 from smplifyx_cam.io.atomic import atomic_write
 from smplifyx_cam.io.pickles import load_pickle
 from smplifyx_cam.resources import ASSETS
@@ -52,9 +51,9 @@ def read_arrays(file: IO[bytes], name: str) -> Mapping[str, Any]:
         content = load_pickle(file, name)
         return content if isinstance(content, dict) else {}
     try:
-        with np.load(file) as archive:  # key by key: SMPL-X's npz also holds pickles that we do not need
+        with open_npz(file) as archive:  # key by key: SMPL-X's npz also holds pickles that we do not need
             return {key: archive[key] for key in (*_REQUIRED, *_OPTIONAL, "body_name") if key in archive}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGED_NPZ as error:
         raise InputError(f"{name} is damaged or cut short ({error}); download it again.") from None
 
 

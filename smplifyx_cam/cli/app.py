@@ -53,3 +53,6 @@ def main() -> None:
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(EXIT_REFUSED)
+    except MemoryError:
+        print("error: Out of memory. Split the input, or give fewer --workers.", file=sys.stderr)
+        sys.exit(EXIT_REFUSED)

@@ -183,7 +183,7 @@ def config_path(config: str | Path) -> Path:
 def parse_settings(text: bytes, name: str, kind: TypeAdapter[T]) -> T:
     try:
         return kind.validate_python(yaml.safe_load(text))
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
     except ValidationError as error:
         # A misspelt key shows up twice: as unknown, and as missing. The first is the more helpful.

@@ -14,7 +14,7 @@ from torch import Tensor
 from smplifyx_cam.body.kinematics import Rig, rig_for
 from smplifyx_cam.body.model import BETAS, Body
 from smplifyx_cam.contact.spheres import spheres_of
-from smplifyx_cam.devices import choose_device
+from smplifyx_cam.devices import choose_device, in_batches
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.fits import Fits, Status
 from smplifyx_cam.fitting.collisions import untangled
@@ -84,10 +84,6 @@ def keypoint_status(keypoints: NDArray, layout: str) -> NDArray:
     return np.select(list(problems.values()), [status.value for status in problems], Status.OK.value)
 
 
-def chunks(rows: NDArray, size: int) -> list[NDArray]:
-    return np.array_split(rows, -(-len(rows) // size)) if len(rows) else []
-
-
 @dataclass(frozen=True)
 class _Outcome:
     bodies: Bodies
@@ -142,8 +138,10 @@ class Fitter:
         )
         if subjects.starts is not None:
             fits = fits.with_arrays(start_source=subjects.starts.source)
-        for rows in chunks(np.flatnonzero(fits.ok), self.chunk):
-            solved, arrays = self.fit_chunk(subjects[rows], layout)
+        done = in_batches(
+            lambda rows: self.fit_chunk(subjects[rows], layout), np.flatnonzero(fits.ok), self.chunk
+        )
+        for rows, (solved, arrays) in done:
             fits.status[rows[~solved]] = Status.NO_SOLUTION.value
             for key in arrays.keys() & fits.keys():
                 fits[key][rows[solved]] = arrays[key] if solved.all() else arrays[key][solved]

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.geometry.calibration import Calibration
 from smplifyx_cam.geometry.camera import Camera
+from smplifyx_cam.io.archives import open_npz
 
 __all__ = ["Calibration", "calibration_from_fields", "read_calibrations", "read_lens"]
 
@@ -186,7 +187,7 @@ def _lens_model(fields: Mapping[str, Any]) -> str:
 def _parse_npz(path: Path) -> dict[str, Any]:
     if not zipfile.is_zipfile(path):
         raise ValueError("it is not an npz archive, or it is cut short")
-    with np.load(path) as archive:
+    with open_npz(path) as archive:
         # Only the wanted arrays are opened: others, such as ragged corner lists, may be pickled.
         return {key: archive[key] if _plain(key) in _FIELD_OF else None for key in archive.files}
 

@@ -8,6 +8,7 @@ import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import IO, Any
 
@@ -20,9 +21,9 @@ from smplifyx_cam.errors import InputError
 class _Record:
     """Takes the place of a class whose pickled attributes are all that we need."""
 
-    state: dict[str, Any]
+    state: Any
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Any) -> None:
         self.state = state
 
     def value(self) -> Any:
@@ -36,7 +37,7 @@ class _ChumpyArray(_Record):
 
 class _ChumpySelection(_Record):
     def value(self) -> np.ndarray:
-        taken = np.ravel(_resolved(self.state["a"]))[self.state["idxs"]]
+        taken = np.ravel(_resolved(self.state["a"]))[_resolved(self.state["idxs"])]
         return taken.reshape(self.state.get("preferred_shape") or -1)
 
 
@@ -44,7 +45,7 @@ class _SparseColumns(_Record):
     layout = scipy.sparse.csc_array
 
     def value(self) -> np.ndarray:
-        parts = tuple(self.state[key] for key in ("data", "indices", "indptr"))
+        parts = tuple(_resolved(self.state[key]) for key in ("data", "indices", "indptr"))
         matrix = self.layout(parts, shape=self.state.get("_shape") or self.state["shape"])
         matrix.check_format(full_check=True)  # scipy trusts its indices from here on
         return matrix.toarray()
@@ -64,20 +65,42 @@ def _encode(text: str, _: str) -> bytes:
     return codecs.encode(text, "latin1")
 
 
-def _empty_array(*_: object) -> np.ndarray:
-    return np.empty(0, np.int8)
+class _Dtype(_Record):
+    """NumPy's own trusts a pickled state, which could pass raw bytes off as pointers to objects."""
+
+    def __init__(self, code: str, *_: object) -> None:
+        self.dtype = np.dtype(str(code))
+
+    def __setstate__(self, state: Any) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+    def value(self) -> np.dtype:
+        return self.dtype
+
+
+def _from_buffer(raw: str | bytes, dtype: _Dtype, shape: tuple = (), order: Any = "C") -> np.ndarray:
+    return np.frombuffer(bytearray(_bytes(raw)), dtype.value()).reshape(shape, order=order)
+
+
+class _Array(_Record):
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def value(self) -> np.ndarray:
+        *_, shape, dtype, is_fortran, raw = self.state
+        if isinstance(raw, list):
+            return np.fromiter(map(_resolved, raw), object).reshape(shape)
+        return _from_buffer(raw, dtype, shape, "F" if is_fortran else "C")
 
 
 # Keyed by top-level package and name, since NumPy and SciPy have moved these between modules.
 _ALLOWED: dict[tuple[str, str], Any] = {
-    ("numpy", "_reconstruct"): _empty_array,
+    ("numpy", "_reconstruct"): _Array,
     # Only ever an argument of `_reconstruct`. The real class could be called to forge object pointers.
     ("numpy", "ndarray"): None,
-    ("numpy", "dtype"): np.dtype,
-    ("numpy", "scalar"): lambda dtype, raw: np.frombuffer(_bytes(raw), dtype)[0],
-    ("numpy", "_frombuffer"): lambda raw, dtype, shape, order: np.frombuffer(raw, dtype).reshape(
-        shape, order=order
-    ),
+    ("numpy", "dtype"): _Dtype,
+    ("numpy", "scalar"): lambda dtype, raw: _from_buffer(raw, dtype)[()],
+    ("numpy", "_frombuffer"): _from_buffer,
     ("chumpy", "Ch"): _ChumpyArray,
     ("chumpy", "Select"): _ChumpySelection,
     **{("scipy", f"csc_{kind}"): _SparseColumns for kind in ("matrix", "array")},
@@ -91,7 +114,7 @@ _ALLOWED: dict[tuple[str, str], Any] = {
 
 def _bytes(raw: str | bytes) -> bytes:
     """Python 2 wrote bytes as `str`."""
-    return raw.encode("latin1") if isinstance(raw, str) else raw
+    return raw.encode("latin1") if isinstance(raw, str) else bytes(memoryview(raw))
 
 
 class _JoblibArray(_Record):
@@ -102,7 +125,7 @@ class _JoblibArray(_Record):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("numpy_array_alignment_bytes"):
             self.file.read(self.file.read(1)[0])
-        flat = _read_numbers(self.file, np.dtype(state["dtype"]), math.prod(state["shape"]))
+        flat = _read_numbers(self.file, state["dtype"].value(), math.prod(state["shape"]))
         self.array = flat.reshape(state["shape"], order=state["order"])
 
     def value(self) -> np.ndarray:
@@ -152,10 +175,12 @@ _ALLOWED |= {
 }
 
 
-class _DataUnpickler(pickle.Unpickler):
+class _DataUnpickler(pickle._Unpickler):
+    """The one in Python. That in C reads ahead into joblib's and torch's bytes, and one index can fill the memory."""
+
     def __init__(self, file: IO[bytes], inert: bool = False) -> None:
-        # Without `peek` the unpickler cannot read ahead, into the raw bytes of joblib or torch.
-        super().__init__(SimpleNamespace(read=file.read, readline=file.readline), encoding="latin1")
+        whole = SimpleNamespace(read=partial(_read_exactly, file), readline=file.readline)
+        super().__init__(whole, encoding="latin1")
         self.file, self.inert = file, inert
         self.storages: dict[str, SimpleNamespace] = {}
 
@@ -176,11 +201,14 @@ class _DataUnpickler(pickle.Unpickler):
         return self.storages.setdefault(key, SimpleNamespace(kind=kind, count=count))
 
 
-def _read_numbers(file: IO[bytes], dtype: np.dtype, count: int) -> np.ndarray:
-    raw = file.read(count * dtype.itemsize)
-    if len(raw) < count * dtype.itemsize:
+def _read_exactly(file: IO[bytes], size: int) -> bytes:
+    if len(raw := file.read(size)) < size:
         raise EOFError
-    return np.frombuffer(bytearray(raw), dtype)
+    return raw
+
+
+def _read_numbers(file: IO[bytes], dtype: np.dtype, count: int) -> np.ndarray:
+    return np.frombuffer(bytearray(_read_exactly(file, count * dtype.itemsize)), dtype)
 
 
 def _read_legacy_torch(file: IO[bytes], inert: bool) -> Any:
@@ -223,7 +251,7 @@ def _reading(name: str) -> Iterator[None]:
     except (EOFError, zipfile.BadZipFile):
         raise InputError(f"{name} is cut short; download it again.") from None
     except Exception as error:  # a damaged pickle can fail in any way at all
-        raise InputError(f"{name} cannot be read: {error}.") from None
+        raise InputError(f"{name} cannot be read: {' '.join(str(error).split())}.") from None
 
 
 def load_pickle(file: IO[bytes], name: str) -> Any:

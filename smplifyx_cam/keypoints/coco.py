@@ -16,8 +16,9 @@ from msgspec import Raw, Struct
 from numpy.typing import NDArray
 
 from smplifyx_cam.errors import InputError
+from smplifyx_cam.io.archives import read_unpacked
 from smplifyx_cam.keypoints.checks import check_pixel_units, cleaned
-from smplifyx_cam.keypoints.json_files import blamed_on, read_unpacked
+from smplifyx_cam.keypoints.json_files import blamed_on
 from smplifyx_cam.keypoints.naming import resolve_names
 from smplifyx_cam.keypoints.people import boxes_around
 from smplifyx_cam.layouts import LAYOUTS, layout_for, take_points

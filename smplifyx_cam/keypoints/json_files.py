@@ -1,6 +1,5 @@
-"""What the keypoint readers share: gzip, and errors that name the file."""
+"""Errors of the JSON readers that name the file."""
 
-import gzip
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,20 +8,6 @@ from pathlib import Path
 import msgspec
 
 from smplifyx_cam.errors import InputError
-
-MAX_UNPACKED_BYTES = 8 * 2**30
-
-
-def read_unpacked(path: Path) -> bytes | bytearray:
-    if path.suffix.lower() != ".gz":
-        return path.read_bytes()
-    data = bytearray()
-    with gzip.open(path) as file:
-        while chunk := file.read(2**24):
-            data += chunk
-            if len(data) > MAX_UNPACKED_BYTES:
-                raise InputError(f"It unpacks to over the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
-    return data
 
 
 @contextmanager

@@ -10,10 +10,11 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from smplifyx_cam.errors import InputError
+from smplifyx_cam.io.archives import read_unpacked
 from smplifyx_cam.io.inputs import is_hidden
 from smplifyx_cam.keypoints.checks import check_inside_image, check_pixel_units, moved_to_image
 from smplifyx_cam.keypoints.coco import CocoAnnotations, parse_coco
-from smplifyx_cam.keypoints.json_files import blamed_on, read_unpacked
+from smplifyx_cam.keypoints.json_files import blamed_on
 from smplifyx_cam.keypoints.matching import match_photos
 from smplifyx_cam.keypoints.naming import resolve_names
 from smplifyx_cam.keypoints.people import People

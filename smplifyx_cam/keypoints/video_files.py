@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 
 from smplifyx_cam.errors import InputError
+from smplifyx_cam.io.archives import read_unpacked
 from smplifyx_cam.io.inputs import is_hidden
-from smplifyx_cam.keypoints.json_files import blamed_on, read_unpacked
+from smplifyx_cam.keypoints.json_files import blamed_on
 from smplifyx_cam.keypoints.matching import match_photos
 from smplifyx_cam.keypoints.people import People
 from smplifyx_cam.keypoints.photo_files import PhotoFile, mmpose_names, parse_instances, parse_photo_file

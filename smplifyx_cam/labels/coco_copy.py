@@ -11,9 +11,10 @@ from msgspec import Raw
 from smplifyx_cam.body.skeleton import POSE_FIELDS
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.fits import Fits
+from smplifyx_cam.io.archives import read_unpacked
 from smplifyx_cam.io.atomic import atomic_write
 from smplifyx_cam.keypoints.coco import annotation_id, strict_json
-from smplifyx_cam.keypoints.json_files import blamed_on, read_unpacked
+from smplifyx_cam.keypoints.json_files import blamed_on
 
 _BODY_KEYS = ("betas", "transl", "expression", "observed", "quality", "start_source")
 _CAMERA_KEYS = ("K", "R", "t", "dist", "dist_model", "camera_source", "camera_sigma_deg", "floor_y")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePath, PurePosixPath
@@ -15,6 +13,7 @@ from smplifyx_cam.errors import InputError
 from smplifyx_cam.estimate import CameraEstimate
 from smplifyx_cam.fits import load_fits
 from smplifyx_cam.geometry.camera import Camera, angles_from_up, rotation_from_angles
+from smplifyx_cam.io.archives import DAMAGED_NPZ, open_npz
 from smplifyx_cam.keypoints.checks import check_inside_image, cleaned
 from smplifyx_cam.keypoints.people import People
 from smplifyx_cam.labels.spec_frame import SPIN24, Y_FLIP, crops_to_boxes, without_yaw
@@ -38,9 +37,9 @@ _SPEC_ROWS = {
 def read_spec_arrays(path: Path) -> dict[str, NDArray] | None:
     """None for an npz of another kind."""
     try:
-        with zipfile.ZipFile(path), np.load(path) as archive:
+        with open_npz(path) as archive:
             arrays = {key: archive[key] for key in _SPEC_ROWS if key in archive}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGED_NPZ as error:
         raise InputError(f"{path} is damaged, or holds pickled objects ({error}).") from None
     if "imgname" not in arrays:
         return None

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from smplifyx_cam.labels.eft import EftFits
 
 _MOST_THREADS = 4
+MAX_PEOPLE = 5000
 
 
 class PictureProblem(InputError):
@@ -116,6 +117,10 @@ class Batch:
             try:
                 if picture.problem:
                     raise picture.problem
+                if picture.people and len(picture.people) > MAX_PEOPLE:
+                    raise PictureProblem(
+                        "too_many_people", f"It has over {MAX_PEOPLE} people, which is the limit."
+                    )
                 if self.root is not None:
                     picture = self._read(self.root, picture, regressor)
                 if picture.camera is None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from smplifyx_cam import model_store
 from smplifyx_cam.body.model import BETAS, Body
-from smplifyx_cam.fitting.single_view import chunks
+from smplifyx_cam.devices import chunks
 from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.networks.hmr import JOINTS, Hmr, Output
 from smplifyx_cam.networks.resnet import imagenet_input

@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from smplifyx_cam.body.kinematics import rig_for
+from smplifyx_cam.devices import in_batches
 from smplifyx_cam.fitting.config import load_config
-from smplifyx_cam.fitting.single_view import Fitter, Subjects, chunks
+from smplifyx_cam.fitting.single_view import Fitter, Subjects
 from smplifyx_cam.fitting.stages import reprojection
 from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.layouts import COCO17
@@ -61,6 +62,7 @@ def _survey_chunk(fitter: Fitter, subjects: Subjects, layout: str) -> Survey:
 
 def survey(fitter: Fitter, subjects: Subjects, layout: str) -> Survey:
     """Everybody must have keypoints enough to fit."""
-    rows = np.arange(len(subjects.keypoints))
-    parts = [_survey_chunk(fitter, subjects[part], layout) for part in chunks(rows, fitter.chunk)]
+    everybody = np.arange(len(subjects.keypoints))
+    done = in_batches(lambda rows: _survey_chunk(fitter, subjects[rows], layout), everybody, fitter.chunk)
+    parts = [part for _, part in done]
     return Survey(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Survey)))

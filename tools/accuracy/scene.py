@@ -71,14 +71,14 @@ def rendered(data: Path, fitter: Fitter, pictures: int, first_seed: int, test_su
     ):
         error = gravity_error_deg(camera, truth.camera[::3])
         print(
-            f"three standing, blank background, {name}: gravity {np.median(error):.1f} deg (median), {error.mean():.1f} (mean)"
+            f"three standing, {name}: gravity {np.median(error):.1f} deg (median), {error.mean():.1f} (mean)"
         )
 
     fits = fit_pictures(fitter, crowd, Cameras.of([exactly(camera) for camera in truth.camera[::3]]))
     whole = (truth.keypoints2d[:, 15:, 2] > 0).all(1).reshape(-1, 3).all(1).repeat(3)
     off_floor_cm = 100 * np.abs(fits.vertices()[..., 1].min(1) - fits.floor_y)[whole]
     print(
-        f"true camera: soles {off_floor_cm.mean():.1f} cm from the floor (mean), {np.mean(off_floor_cm < 3):.0%} within 3"
+        f"true camera: soles {off_floor_cm.mean():.1f} cm off the floor, {np.mean(off_floor_cm < 3):.0%} within 3"
     )
     apart = fitter.fit(crowd.under(Cameras.of([exactly(camera) for camera in truth.camera[::3]])), "coco17")
     for name, result in (("without the floor", apart), ("with it", fits)):
@@ -111,9 +111,8 @@ def real_frames(data: Path, fitter: Fitter, every: int) -> None:
     true, crowd = cameras[view], Crowd(given["keypoints2d"][view, frame], "body25b", np.arange(len(view)))
     truth = TruthSet(crowd.keypoints, "body25b", true, limbs[frame] @ true.R.mT @ without_yaw(true.R))
     estimated = Cameras.of(estimates)
-    print(
-        f"real frames ({len(view)}), lines alone: gravity {np.median(gravity_error_deg(estimated.camera, true)):.1f} deg"
-    )
+    alone_deg = np.median(gravity_error_deg(estimated.camera, true))
+    print(f"real frames ({len(view)}), lines alone: gravity {alone_deg:.1f} deg")
     for name, option in (
         ("estimated", estimated),
         ("true", Cameras.of([exactly(camera) for camera in true])),
@@ -122,7 +121,8 @@ def real_frames(data: Path, fitter: Fitter, every: int) -> None:
         error, (world, aligned) = gravity_error_deg(fits.camera, true), errors_mm(fits, truth)
         each = [round(float(np.median(error[view == index])), 1) for index in range(4)]
         print(
-            f"  {name} camera: gravity {np.median(error):.1f} deg, by view {each}; W / PA {np.nanmean(world):.1f} / {np.nanmean(aligned):.1f} mm"
+            f"  {name} camera: gravity {np.median(error):.1f} deg, by view {each};"
+            f" W / PA {np.nanmean(world):.1f} / {np.nanmean(aligned):.1f} mm"
         )
 
 
