@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from smplifyx_cam import InputError
+from smplifyx_cam.io import video as video_io
 from smplifyx_cam.io.video import TruncatedVideo, Video
 
 TEXTURE = (
@@ -17,12 +18,12 @@ TEXTURE = (
 def write_video(path, pictures, times_ms=None, options=None, rotation=0, transfer=None):
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream("libx264", 10, {"crf": "8", "preset": "veryfast"})
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         stream.codec_context.time_base = Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)
         if transfer:
-            stream.pix_fmt, stream.codec_context.color_trc = "yuv420p10le", transfer
+            stream.codec_context.pix_fmt, stream.codec_context.color_trc = "yuv420p10le", transfer
         for index, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(picture, "rgb48le" if transfer else "rgb24")
             frame.pts, frame.time_base = times_ms[index] if times_ms else 100 * index, Fraction(1, 1000)
@@ -82,3 +83,35 @@ def test_a_playlist_named_as_a_video_is_not_followed(tmp_path):
     (tmp_path / "a.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
     with pytest.raises(InputError, match="not a video"):
         Video(tmp_path / "a.mp4")
+
+
+@pytest.mark.parametrize("transfer", [1, 18])
+def test_ten_bit_colours_are_read_by_the_matrix_that_the_file_names(tmp_path, transfer):
+    """A skin tone, encoded here by the formulas of BT.709, or of BT.2100 for HLG."""
+    colour = np.array([200, 130, 90])
+    signal, (red, blue) = colour / 255, (0.2126, 0.0722)
+    if transfer == 18:
+        to_bt2020 = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]
+        nits = 203 * (to_bt2020 @ ((signal + 0.055) / 1.055) ** 2.4)
+        scene = (nits / 1000) * (nits @ (0.2627, 0.678, 0.0593) / 1000) ** (1 / 1.2 - 1)
+        bright = 0.17883277 * np.log((12 * scene - 0.28466892).clip(1e-6)) + 0.55991073
+        signal, (red, blue) = np.where(scene < 1 / 12, np.sqrt(3 * scene), bright), (0.2627, 0.0593)
+    luma = signal @ (red, 1 - red - blue, blue)
+    levels = (64 + 876 * luma, *(512 + 448 * (signal[[2, 0]] - luma) / (1 - np.array([blue, red]))))
+    with av.open(str(tmp_path / "a.mov"), "w") as container:
+        stream = container.add_stream("libx264", 10, width=64, height=64, pix_fmt="yuv420p10le")
+        stream.codec_context.color_trc, stream.codec_context.colorspace = transfer, 9 if transfer == 18 else 1
+        frame = av.VideoFrame(64, 64, "yuv420p10le")
+        for plane, level in zip(frame.planes, levels, strict=True):
+            plane.update(np.full(plane.buffer_size // 2, round(level), np.uint16))
+        container.mux([*stream.encode(frame), *stream.encode()])
+    frame = next(Video(tmp_path / "a.mov").frames())
+    assert_allclose([frame.rgb[9, 9], frame.resized((16, 16))[4, 4]], [colour] * 2, atol=6)
+
+
+def test_a_written_video_keeps_its_colours_and_times(tmp_path):
+    picture, times_s = np.full((48, 64, 3), (30, 200, 90), np.uint8), [0, 0.03, 0.5, 0.52]
+    video_io.write_video(tmp_path / "a.mp4", [(time_s, picture) for time_s in times_s], 30)
+    frames = list(Video(tmp_path / "a.mp4").frames())
+    assert_allclose([frame.time_s for frame in frames], times_s, atol=1e-4)
+    assert_allclose(frames[-1].rgb, picture, atol=4)

@@ -1,4 +1,4 @@
-"""Measure the fit of a video: `python -m tools.benchmark_video DATA [accuracy real speed memory pixels]`."""
+"""Measure the fit of a video: `python -m tools.benchmark_video DATA [PART...]`."""
 
 import argparse
 import json
@@ -7,20 +7,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from smplifyx_cam import fit_keypoints, load_fits
+from smplifyx_cam import Camera, fit_keypoints, fit_motion, fit_video, load_fits
 from smplifyx_cam.body.files import open_body
+from smplifyx_cam.io.images import read_photo
 from smplifyx_cam.io.video import Video
 from smplifyx_cam.layouts import LIMB_POINTS, point_names, take_points
 from smplifyx_cam.metrics import aligned_error_m, centred_error_m, mean_distance_m
-from smplifyx_cam.video.shot import fit_motion
+from smplifyx_cam.render.panorama import view_of_panorama
 from tools.footage import write_clip, write_keypoints
-from tools.motions import CAMERA, FPS, Performance, acceleration_error, filmed, stroll
+from tools.motions import CAMERA, FPS, Performance, acceleration_error, filmed, hand_held, stroll
 from tools.real_sets import R_YUP_ZUP, rig_cameras
 
 _HIPS = [LIMB_POINTS.index("left_hip"), LIMB_POINTS.index("right_hip")]
@@ -32,14 +33,14 @@ def limbs(points, layout="coco17"):
     return take_points(points, point_names(layout), LIMB_POINTS)
 
 
-def errors(points, truth, fps=FPS):
+def errors(points, truth):
     """Acceleration in m/s^2; then world, centred and Procrustes-aligned position in mm."""
     position = (
         mean_distance_m(points, truth),
         centred_error_m(points, truth, _HIPS),
         aligned_error_m(points, truth),
     )
-    return [acceleration_error(points, truth, fps), *(1000 * np.nanmean(part) for part in position)]
+    return [acceleration_error(points, truth), *(1000 * np.nanmean(part) for part in position)]
 
 
 def compare(name, scores):
@@ -72,7 +73,7 @@ def accuracy(data, seed):
 
 
 def real(data, _):
-    """Against the triangulated keypoints, whose own jitter is in the acceleration error."""
+    """Positions against the triangulated keypoints. Those jitter, so the acceleration is the fit's own."""
     folder = data / "multiview/pose2sim_balancing"
     given, cameras, scores = np.load(folder / "keypoints.npz"), rig_cameras(folder), []
     truth = limbs(given["joints3d"] @ R_YUP_ZUP.T, "body25b")
@@ -80,9 +81,61 @@ def real(data, _):
         alone = fit_keypoints(keypoints, cameras[view], "body25b", body="open")
         together = fit_motion(keypoints, cameras[view], "body25b", fps=60, body="open")
         rows = together[together.ok & alone.ok[together.frame]]
-        both = (alone[rows.frame], rows)
-        scores.append([errors(limbs(fits.keypoints3d, "body25b"), truth[rows.frame], 60) for fits in both])
+        both = (limbs(fits.keypoints3d, "body25b") for fits in (alone[rows.frame], rows))
+        scores.append([[acceleration_error(p, 0, 60), *errors(p, truth[rows.frame])[1:]] for p in both])
     compare("Pose2Sim, each view alone", scores)
+
+
+def _gravity_error_deg(camera, truth):
+    return np.degrees(np.arccos((camera.R[..., 1] * truth.R[..., 1]).sum(-1).clip(max=1)))
+
+
+def _fit_footage(pictures, keypoints, size, layout="coco17", fps=FPS):
+    with tempfile.TemporaryDirectory() as name:
+        write_clip(Path(name, "a.mp4"), pictures, fps)
+        write_keypoints(Path(name, "points"), keypoints, size, layout)
+        return fit_video(Path(name, "a.mp4"), keypoints=Path(name, "points"), body="open", collisions=False)
+
+
+def cameras(data, seed):
+    """Shots cut together: Pose2Sim's four views of one room; then panoramas, in turn still and hand-held."""
+    folder = data / "multiview/pose2sim_balancing"
+    videos, rig = sorted(folder.glob("*.mp4")), rig_cameras(folder)
+    pictures = (frame.rgb[:, :1080] for path in videos for frame in Video(path).frames())
+    keypoints = np.load(folder / "keypoints.npz")["keypoints2d"].reshape(-1, 25, 3)
+    fits = _fit_footage(pictures, keypoints, (1080, 1920), "body25b", 60)
+    first = fits[np.unique(fits.shot, return_index=True)[1]]
+    print("Pose2Sim's shots begin at", first.frame, "and move:", first.camera_moves)
+    print(
+        "  gravity",
+        _gravity_error_deg(first.camera, rig).round(1),
+        "focal",
+        first.K[:, 1, 1] / rig.K[:, 1, 1],
+    )
+
+    random, time_s, size = np.random.default_rng(seed), np.arange(60) / FPS, (640, 360)
+    paths = random.choice(sorted((data / "panoramas").glob("*.jpg")), 16, replace=False)
+    truths = [hand_held(time_s, size, index % 2) for index in range(len(paths))]
+    walker = stroll(time_s - 1, 0.8).staged(open_body(), 1.0)
+
+    def pictures_of(path, truth, pan_rad_s):
+        panorama, yaw = read_photo(path).rgb, random.uniform(0, 6) + pan_rad_s * time_s
+        for frame in range(len(time_s)):
+            yield cv2.add(
+                view_of_panorama(panorama, truth[frame], yaw[frame]),
+                random.integers(8, size=(*size[::-1], 3), dtype=np.uint8),
+            )
+
+    pictures = chain.from_iterable(map(pictures_of, paths, truths, cycle((0, 0.15, 0, 1.0))))
+    fits = _fit_footage(pictures, np.concatenate([filmed(walker, 1, seed, truth) for truth in truths]), size)
+    shot, moves = fits.frame // len(time_s), fits.frame // len(time_s) % 2 == 1
+    print(f"Panoramas: the shot is right in {(fits.shot == shot).mean():.1%} of frames,", end=" ")
+    print(f"still or moving in {(fits.camera_moves == moves).mean():.1%}")
+    error = _gravity_error_deg(fits.camera, Camera.stack(truths)[shot, fits.frame % len(time_s)])
+    for name, rows in (("still", ~moves), ("hand-held", moves)):
+        focal = np.abs(fits.K[rows, 1, 1] / truths[0].K[0, 1, 1] - 1)
+        print(f"  {name}: gravity {np.median(error[rows]):.1f} / {error[rows].mean():.1f} degrees,", end=" ")
+        print(f"focal {np.median(focal):.0%} / {focal.mean():.0%} (median / mean)")
 
 
 def _there_and_back(data, frames):
@@ -140,7 +193,7 @@ def pixels(data, _):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, real, speed, memory, pixels)}
+    parts = {part.__name__: part for part in (accuracy, real, cameras, speed, memory, pixels)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -63,8 +63,17 @@ def stroll(time_s: np.ndarray, speed_m_s: float = 1.0, swing_hz: float | None = 
     return Performance(rotvec, np.outer(time_s, (0, 0, speed_m_s)) + np.array([0, 0.88, 0]))
 
 
-def filmed(truth: dict[str, np.ndarray], noise_px: float = 3.0, seed: int = 0) -> np.ndarray:
-    return observe(truth["keypoints3d"], CAMERA, noise_px, np.random.default_rng(seed))
+def hand_held(time_s: np.ndarray, size: tuple[int, int], amount: float = 1.0) -> Camera:
+    """`CAMERA`, nodding and rolling by a few degrees, slowly and in a tremor."""
+    slow, quick = (np.sin(2 * np.pi * np.outer(hertz, time_s)) for hertz in ((0.3, 0.45), (2.1, 1.7)))
+    pitch, roll = amount * (4 * slow + 0.5 * quick)
+    return Camera.from_angles(*size, CAMERA.vfov_deg, CAMERA.pitch_deg + pitch, CAMERA.roll_deg + roll)
+
+
+def filmed(
+    truth: dict[str, np.ndarray], noise_px: float = 3.0, seed: int = 0, camera: Camera = CAMERA
+) -> np.ndarray:
+    return observe(truth["keypoints3d"], camera, noise_px, np.random.default_rng(seed))
 
 
 def acceleration_error(points: np.ndarray, truth: np.ndarray, fps: float = FPS) -> float:

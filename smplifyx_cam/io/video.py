@@ -125,7 +125,7 @@ class Video:
     def frames(self) -> Iterator[Frame]:
         with self._opened() as container:
             stream = container.streams.video[0]
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             promised_s, count, packets, time_s, start_s = _duration_s(container), 0, 0, 0.0, None
             try:
                 for packet in container.demux(stream):
@@ -182,7 +182,7 @@ def write_video(path: Path, frames: Iterable[tuple[float, NDArray]], fps: float,
         codec.time_base, codec.colorspace = _TICK_S, _BT709
         for time_s, rgb in frames:
             if tick < 0:
-                stream.height, stream.width = rgb.shape[:2]
+                codec.height, codec.width = rgb.shape[:2]
             frame = av.VideoFrame.from_ndarray(rgb, "rgb24").reformat(
                 format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
             )

@@ -17,7 +17,7 @@ from smplifyx_cam.video.background import Background
 from smplifyx_cam.video.footage import Footage, ShotCamera, evenly
 
 _SOONEST_S, _NEW_VIEW = 0.5, 0.02
-_PEOPLE_FOR_GRAVITY = 32
+_FRAMES_FOR_GRAVITY = 16
 _DRIFT_S = 1.5
 """A moving camera's gravity is the mean of the estimates within about this time, each turned to the frame."""
 _OUTLIER_DOF, _REWEIGHTINGS = 3.0, 4
@@ -51,20 +51,16 @@ class CameraWatch:
         keys = _with_one_lens(Cameras.of(list(self._estimates.values())))
         if self._background.moves:
             at = np.array(list(self._estimates)) - footage.first_frame
-            seen = footage.sightings[np.isin(footage.sightings.frame, at)]
-            keys = refined_by_people(
-                fitter, Crowd(seen.keypoints, footage.layout, at.searchsorted(seen.frame)), keys
-            )
+            keys = _with_people(keys, at, fitter, footage)
             camera, sigma = self._followed(keys, at, footage.time_s)
         else:
-            keys = _pooled(keys)
-            seen = footage.sightings[evenly(np.flatnonzero(footage.enough), _PEOPLE_FOR_GRAVITY)]
-            keys = refined_by_people(fitter, Crowd(seen.keypoints, footage.layout, 0 * seen.frame), keys)
+            # Frame by frame: as one crowd, the same two people on a step would pass for a sloping floor.
+            at = evenly(np.unique(footage.sightings.frame[footage.enough]), _FRAMES_FOR_GRAVITY)
+            keys = _pooled(keys, max(len(at), 1))
+            keys = _pooled(_with_people(keys, at, fitter, footage), 1)
             camera, sigma = keys.camera[0], keys.sigma
-        count, source = (
-            len(footage.time_s),
-            max(keys.source.tolist(), key=lambda s: ("prior" not in s, len(s))),
-        )
+        count = len(footage.time_s)
+        source = max(keys.source.tolist(), key=lambda source: ("prior" not in source, len(source)))
         return ShotCamera(
             camera.broadcast_to((count,)),
             np.broadcast_to(np.degrees(sigma), (count, 3)),
@@ -79,10 +75,9 @@ class CameraWatch:
         up_first = (turns[at].mT @ keys.camera.R[..., 1:2])[..., 0]
         variance = np.square(sigma[:, :2]).mean(1) + _TINY
         nearness = (np.exp(-np.square((key_s - time_s[at]) / _DRIFT_S) / 2) for key_s in time_s[at])
-        up_first, variance = map(
-            np.array, zip(*(_consensus(up_first, variance, near) for near in nearness), strict=True)
-        )
-        sigma[:, :2] = np.minimum(sigma[:, :2], np.sqrt(variance)[:, None])
+        agreed = [_consensus(up_first, variance, share) for share in nearness]
+        up_first = np.array([mean for mean, _ in agreed])
+        sigma[:, :2] = np.minimum(sigma[:, :2], np.sqrt([[spread] for _, spread in agreed]))
         up_first, sigma = (
             np.stack([np.interp(time_s, time_s[at], column) for column in values.T], 1)
             for values in (up_first, sigma)
@@ -122,10 +117,16 @@ def _with_one_lens(keys: Cameras) -> Cameras:
     return replace(keys, camera=camera, covariance=covariance)
 
 
-def _pooled(keys: Cameras) -> Cameras:
+def _with_people(keys: Cameras, at: NDArray, fitter: Fitter, footage: Footage) -> Cameras:
+    """Each estimate, refined by the people of its frame."""
+    seen = footage.sightings[np.isin(footage.sightings.frame, at)]
+    return refined_by_people(fitter, Crowd(seen.keypoints, footage.layout, at.searchsorted(seen.frame)), keys)
+
+
+def _pooled(keys: Cameras, copies: int) -> Cameras:
     """One estimate from several of the same view."""
     variance = np.square(keys.sigma[:, :2]).mean(1) + _TINY
     angles, typical = _consensus(_angles(keys), variance)
-    like = [np.abs(variance - typical).argmin()]
+    like = [np.abs(variance - typical).argmin()] * copies
     camera = keys.camera[like].with_angles(*np.degrees(angles))
     return Cameras(camera, keys.covariance[like], keys.source[like], keys.knows_gravity[like])

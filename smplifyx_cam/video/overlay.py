@@ -1,11 +1,13 @@
 """The video again with the bodies drawn on it, and stills with a side view."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from smplifyx_cam.body.skeleton import JOINT
 from smplifyx_cam.fits import Fits
 from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.io.video import Frame, write_video
@@ -17,7 +19,9 @@ from smplifyx_cam.video.footage import evenly
 
 OVERLAY_NAME = "overlay.mp4"
 _BRIDGED_OPACITY = 0.45
+_ABOVE_HEAD_M = (0, 0.25, 0)
 _STILL_EVERY_S = 1.0
+_SKINNED_AT_ONCE = 16
 
 
 def write_overlay(folder: RunFolder, fits: Fits, frames: Iterable[Frame], fps: float) -> None:
@@ -25,9 +29,12 @@ def write_overlay(folder: RunFolder, fits: Fits, frames: Iterable[Frame], fps: f
 
     def drawn() -> Iterator[tuple[float, NDArray]]:
         size = None
-        for frame in frames:
-            size = size or even_size(frame.size, SUMMARY_SIDE)
-            yield frame.time_s, _draw(_rows_of(fits, frame), frame.resized(size))
+        for batch, some in groupby(frames, lambda frame: frame.number // _SKINNED_AT_ONCE):
+            rows = _rows_of(fits, batch * _SKINNED_AT_ONCE, _SKINNED_AT_ONCE)
+            vertices = rows.vertices()
+            for frame in some:
+                size, own = size or even_size(frame.size, SUMMARY_SIDE), rows.frame == frame.number
+                yield frame.time_s, _draw(rows[own], vertices[own], frame.resized(size))
 
     write_video(folder.file(OVERLAY_NAME), drawn(), fps)
 
@@ -39,38 +46,30 @@ def with_stills(folder: RunFolder, fits: Fits, frames: Iterable[Frame], most: in
     wanted = set(fits.frame[evenly(firsts, most)].tolist())
     for frame in frames:
         if frame.number in wanted:
-            rows = _rows_of(fits, frame)
+            rows = _rows_of(fits, frame.number, 1)
             path = folder.file(f"pictures/{rows.image[0]}.{frame.number:06d}.jpg")
             write_picture(path, summary_picture(rows, frame.rgb))
         yield frame
 
 
-def _rows_of(fits: Fits, frame: Frame) -> Fits:
-    rows = np.arange(*fits.frame.searchsorted([frame.number, frame.number + 1]))
+def _rows_of(fits: Fits, first: int, frames: int) -> Fits:
+    rows = np.arange(*fits.frame.searchsorted([first, first + frames]))
     return fits[rows[fits.status[rows] == "ok"]]
 
 
-def _draw(rows: Fits, rgb: NDArray) -> NDArray:
-    """Each body with its id. One that only bridges a gap is translucent."""
+def _draw(rows: Fits, vertices: NDArray, rgb: NDArray) -> NDArray:
+    """Each body under its id. One that only bridges a gap is translucent."""
     if not len(rows):
         return rgb
     camera = window(rows.camera[0], (0, 0, *rows.image_size[0]), rgb.shape[1::-1])
     if rows.bridged.any():
-        ghosts = Figures.of(rows[rows.bridged]).paint(rgb.copy(), camera)
+        ghosts = Figures.of(rows[rows.bridged], vertices[rows.bridged]).paint(rgb.copy(), camera)
         rgb = cv2.addWeighted(ghosts, _BRIDGED_OPACITY, rgb, 1 - _BRIDGED_OPACITY, 0)
     if not rows.bridged.all():
-        Figures.of(rows[~rows.bridged]).paint(rgb, camera)
-    corners = rows.bbox[:, :2] * camera.image_size / rows.image_size
-    for person, corner in zip(rows.person_id, corners.clip((2, 20), camera.image_size - 20), strict=True):
-        for colour, thickness in (((20, 20, 20), 4), ((255, 255, 255), 1)):
-            cv2.putText(
-                rgb,
-                str(person),
-                corner.astype(int).tolist(),
-                cv2.FONT_HERSHEY_SIMPLEX,
-                0.7,
-                colour,
-                thickness,
-                cv2.LINE_AA,
-            )
+        Figures.of(rows[~rows.bridged], vertices[~rows.bridged]).paint(rgb, camera)
+    above_heads = np.nan_to_num(camera.project(rows.joints[:, JOINT["head"]] + _ABOVE_HEAD_M))
+    for person, place in zip(rows.person_id, above_heads.clip(30, camera.image_size - 30), strict=True):
+        label = (str(person), (round(place[0]) - 8, round(place[1])), cv2.FONT_HERSHEY_SIMPLEX, 0.9)
+        cv2.putText(rgb, *label, (20, 20, 20), 6, cv2.LINE_AA)
+        cv2.putText(rgb, *label, (255, 255, 255), 2, cv2.LINE_AA)
     return rgb

@@ -11,7 +11,8 @@ from smplifyx_cam.layouts import LIMB_POINTS, mirrored, point_names
 _ARMS = ("shoulder", "elbow", "wrist")
 _LEGS = ("hip", "knee", "ankle", "heel", "big_toe", "small_toe", "foot_tip")
 # In shares of the person's size. Legs that pass each other look like a swap, but only by a little.
-_SWITCH_COST, _SWAPPED_COST_PER_S = 0.02, 0.15
+_SWITCH_COST, _SWAPPED_COST_PER_S = 0.01, 0.15
+_CAUTION = 1.25
 _SPIKE = 0.12
 _BLINK_S = 0.1
 
@@ -36,16 +37,19 @@ def unswapped(keypoints: NDArray, layout: str, time_s: NDArray) -> NDArray:
             _moved_px(points[:-1, judged], later[1:, judged]) / size_px
             for later in (points, points[:, twins])
         )
-        swapped = _cheapest_states(2 * other + _SWITCH_COST - same, _SWAPPED_COST_PER_S * np.diff(time_s))
+        swapped = _cheapest_states(
+            _CAUTION * other + _SWITCH_COST - same, _SWAPPED_COST_PER_S * np.diff(time_s)
+        )
         keypoints[:, slots] = np.where(swapped[:, None, None], points[:, twins], points)
     return keypoints
 
 
 def _moved_px(before: NDArray, after: NDArray) -> NDArray:
-    """NaN where the frames have no point in common."""
-    weight = before[..., 2] * after[..., 2]
+    """Apart from the points' common shift. NaN where the frames have no point in common."""
+    weight, step = before[..., 2] * after[..., 2], (after - before)[..., :2]
     with np.errstate(invalid="ignore"):
-        return (weight * np.linalg.norm((after - before)[..., :2], axis=-1)).sum(1) / weight.sum(1)
+        weight = weight / weight.sum(1, keepdims=True)
+    return (weight * np.linalg.norm(step - weight[:, None] @ step, axis=-1)).sum(1)
 
 
 def _cheapest_states(switch_cost: NDArray, swapped_cost: NDArray) -> NDArray:

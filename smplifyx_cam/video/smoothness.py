@@ -90,9 +90,12 @@ class BandedSystem:
         """For values that depend on all of a frame's unknowns: the Jacobian is (T, G, C, D)."""
         frames, rows = len(jacobian), jacobian.flatten(1, 2)
         self.gradient += (term.pull().flatten(0, 1).T[:, None] @ rows)[:, 0]
+        later = jacobian.new_zeros(*jacobian.shape[:3], SPAN, jacobian.shape[3])
         for lag in range(SPAN):
-            weighted = (jacobian[: frames - lag] * term.stiffness(lag).T[..., None, None]).flatten(1, 2)
-            self.blocks[: frames - lag, :, lag] += weighted.mT @ rows[lag:]
+            torch.mul(
+                jacobian[lag:], term.stiffness(lag).T[..., None, None], out=later[: frames - lag, :, :, lag]
+            )
+        self.blocks.flatten(2).baddbmm_(rows.mT, later.flatten(3).flatten(1, 2))
 
     def add_by_joint(self, term: Smoothness, jacobian: Tensor) -> None:
         """For a group that depends on one joint's turn alone: the Jacobian is (J, C, 3, T)."""
