@@ -11,17 +11,7 @@ import time
 from pathlib import Path
 
 from smplifyx_cam.keypoints.coco import read_coco
-
-
-def write_repeated(source: dict, count: int, path: Path) -> None:
-    records = [json.dumps(record, separators=(",", ":")) for record in source["annotations"]]
-    # COCO's own file has about one image for every two annotations.
-    images = [source["images"][n % len(source["images"])] | {"id": 10**9 + n} for n in range(count // 2)]
-    head = json.dumps({"images": source["images"] + images, "categories": source["categories"]})
-    with path.open("w") as file:
-        file.write(head.removesuffix("}") + ',"annotations":[' + records[0])
-        file.writelines("," + records[n % len(records)] for n in range(1, count))
-        file.write("]}")
+from tools.coco_files import write_repeated
 
 
 def main() -> None:
@@ -33,7 +23,7 @@ def main() -> None:
     for count in sorted(options.counts):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "annotations.json"
-            write_repeated(source, count, path)
+            write_repeated(source, -(-count // len(source["annotations"])), path)
             start = time.process_time()
             rows = len(read_coco(path))
             seconds = time.process_time() - start

@@ -1,5 +1,8 @@
 """Annotations, cameras and EFT fits as JSON, made from known bodies, for tests and benchmarks."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -33,6 +36,27 @@ def coco_content(keypoints: np.ndarray, size: tuple[int, int] = (1920, 1080), pe
         ],
         "categories": [{"id": 1, "name": "person", "keypoints": COCO17}],
     }
+
+
+def write_repeated(coco: dict, times: int, path: Path) -> Path:
+    """Each copy has ids of its own, and the same file names."""
+    step = 10**13
+    images = [image | {"id": image["id"] + n * step} for n in range(times) for image in coco["images"]]
+    rests = [
+        (a["id"], a["image_id"], json.dumps({k: v for k, v in a.items() if k not in ("id", "image_id")})[1:])
+        for a in coco["annotations"]
+    ]
+    records = (
+        f'{{"id": {own + n * step}, "image_id": {image + n * step}, {rest}'
+        for n in range(times)
+        for own, image, rest in rests
+    )
+    with path.open("w") as file:
+        head = json.dumps({"images": images, "categories": coco["categories"]})
+        file.write(f'{head[:-1]}, "annotations": [{next(records)}')
+        file.writelines(f", {record}" for record in records)
+        file.write("]}")
+    return path
 
 
 def cameras_content(names: list[str], camera: Camera) -> dict:
