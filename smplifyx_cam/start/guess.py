@@ -110,8 +110,10 @@ def prior_from(
     guessed_m, base_m = network.proportions_m(start.proportions), basis[:, :1].addmm(basis[:, 1:], base)
     wanted_m = guessed_m if values is None else guessed_m * base_m.sum(0) / guessed_m.sum(0)
     shape = base + from_proportions @ (wanted_m - base_m)
-    if start_betas is not None and values is None:
+    if start_betas is not None and known.betas is None:
         given = torch.cat([start_betas, torch.zeros_like(shape[BETAS:])])
+        if known.height_m is not None:  # the least change that gives that height
+            given = given + gain @ (gain.T @ (base - given)) / gain.square().sum()
         shape = given.where(start_betas[0].isfinite(), shape)
     origin = start.origin * basis[:, :1].addmm(basis[:, 1:], shape).sum(0) / guessed_m.sum(0)
     sideways = _SIDEWAYS_SPREADS * view.spread
