@@ -48,7 +48,7 @@ facts = {
     "bones": {rig.name: [bone.name for bone in rig.pose.bones] for rig in rigs},
     "uvs": {item.name: len(item.data.uv_layers) for item in meshes},
     "backgrounds": [
-        [back.image.filepath, list(back.image.size), back.image.source]
+        [back.image.filepath_from_user(image_user=back.image_user), list(back.image.size)]
         for camera in cameras
         for back in camera.data.background_images
     ],

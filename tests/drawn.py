@@ -1,6 +1,8 @@
 """Fits with known truth for the tests of pictures, exports and reports. None depends on the fitter."""
 
+import json
 import pickle
+import struct
 
 import av
 import numpy as np
@@ -94,3 +96,8 @@ def stock_vertices(model, **arrays):
     return (
         model(**{key: torch.tensor(value).float() for key, value in arrays.items()}).vertices.detach().numpy()
     )
+
+
+def gltf_document(path):
+    raw = path.read_bytes()
+    return json.loads(raw[20 : 20 + struct.unpack_from("<I", raw, 12)[0]])

@@ -11,6 +11,7 @@ from drawn import (
     HOSTILE_NAME,
     OFF_CENTRE,
     clip,
+    gltf_document,
     photo,
     stock_model,
     stock_vertices,
@@ -18,7 +19,9 @@ from drawn import (
     unfitted,
 )
 from numpy.testing import assert_allclose
+from people import everyday_poses
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
 from smplifyx_cam import Fits, InputError
@@ -27,6 +30,7 @@ from smplifyx_cam.cli.app import app
 from smplifyx_cam.export.command import export_fits
 from smplifyx_cam.export.formats import FORMATS
 from smplifyx_cam.export.options import Options
+from smplifyx_cam.export.rig import rig_of
 from smplifyx_cam.io.images import read_photo, write_picture
 from smplifyx_cam.io.pickles import load_pickle
 from smplifyx_cam.report.results import fits_id
@@ -73,6 +77,21 @@ def test_a_viewer_that_ignores_skins_sees_a_photos_people_posed_on_a_floor_at_ze
         KDTree(meshes["person_1"].vertices).query(fits.vertices()[1] - (0, fits.floor_y[1], 0))[0].max()
         < 1e-4
     )
+
+
+def test_a_few_morphs_carry_the_pose_correctives_of_a_long_clip():
+    body, frames = stand_in("smplx"), 400
+    pose = everyday_poses(frames, liveliness=2).rotvec[:, 1:].numpy()
+    fits = clip(body, frames)[:frames]
+    fits = fits.with_arrays(
+        body_pose=pose.reshape(frames, -1), betas=0 * fits.betas, expression=0 * fits.expression
+    )
+    rig = rig_of(fits, t_pose=True)
+    turns = Rotation.from_rotvec(body.join_pose(fits.arrays)[::10, 1:].reshape(-1, 3)).as_matrix() - np.eye(3)
+    correctives = np.tensordot(turns.reshape(frames // 10, -1), body.posedirs, (1, 2))
+    gap = np.linalg.norm(np.tensordot(rig.morph_weights[::10], rig.morphs, 1) - correctives, axis=-1).max()
+    print(f"{len(rig.morphs)} morphs leave {1000 * gap:.2f} mm of {1000 * np.abs(correctives).max():.0f}")
+    assert gap < 5e-4 < 0.1 * np.abs(correctives).max() and len(rig.morphs) < 100
 
 
 def test_the_background_is_undistorted_as_opencv_does_it(tmp_path):
@@ -161,6 +180,24 @@ def test_several_views_give_one_world_mesh_or_one_for_each_camera(tmp_path):
     assert export_fits(fits, "ply", tmp_path / "w").files == ["left.png.0.ply"]
     both = export_fits(fits, "ply", tmp_path / "c", options=Options(camera_frame=True))
     assert both.files == ["left.png.0.ply", "right.png.0.ply"]
+
+
+def test_a_view_whose_camera_has_no_place_is_left_out(tmp_path):
+    fits = two_views()
+    fits.R[:, 1] = fits.t[:, 1] = np.nan
+    assert export_fits(fits, "ply", tmp_path, options=Options(camera_frame=True)).files == ["left.png.0.ply"]
+
+
+def test_each_shot_of_a_video_is_a_scene_on_its_own_floor(tmp_path, walk):
+    later = walk.frame >= 8
+    lift = np.outer(later, (0, 2, 0))
+    cut = walk.with_arrays(
+        shot=later.astype(int), transl=walk.transl + lift, floor_y=walk.floor_y + lift[:, 1]
+    )
+    export_fits(cut, "glb", tmp_path)
+    for name, frames, floor_y in (("walk.mp4", 8, 0), ("walk.mp4.shot1", 4, 2)):
+        facts = gltf_document(tmp_path / f"{name}.glb")["scenes"][0]["extras"]
+        assert (facts["frames"], facts["floor_y"]) == (frames, pytest.approx(walk.floor_y[0] + floor_y))
 
 
 def test_people_frames_and_quality_select(out):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import struct
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from drawn import BARREL, HOSTILE_NAME, LANDSCAPE, OFF_CENTRE, PORTRAIT, clip, photo, two_views
+from drawn import BARREL, HOSTILE_NAME, LANDSCAPE, OFF_CENTRE, PORTRAIT, clip, gltf_document, photo, two_views
 from PIL import Image
 from scipy.ndimage import distance_transform_edt
 from scipy.spatial import KDTree
@@ -25,7 +24,7 @@ from tools.stand_ins import stand_in
 pytestmark = pytest.mark.external
 
 STILLS = ["landscape", "portrait", "off-centre", "barrel"]
-SCENES = [*STILLS, "smplx photo", "smpl t-pose", "clip", "smplx clip", "two views"]
+SCENES = [*STILLS, "smplx photo", "smpl t-pose", "clip", "smplx clip", "two views", "relay"]
 VALIDATE = """
 const { validateBytes } = require("gltf-validator"), { readFileSync } = require("fs");
 Promise.all(process.argv.slice(1).map((path) => validateBytes(new Uint8Array(readFileSync(path)))))
@@ -56,6 +55,8 @@ def scenes(tmp_path_factory):
         "smplx clip": clip(stand_in("smplx"), fps=25),
         "two views": two_views(inputs),
     }
+    walk = made["clip"]
+    made["relay"] = walk[np.where(walk.person_id == 7, walk.frame < 3, walk.frame > 8)]
     for name, fits in made.items():
         export_fits(enlarged(fits), "glb", inputs / name, options=Options(t_pose="t-pose" in name))
     return {name: (enlarged(fits), next((inputs / name).glob("*.glb"))) for name, fits in made.items()}
@@ -73,7 +74,7 @@ def imported(scenes, tmp_path_factory):
             "--python",
             Path(__file__).with_name("blender_probe.py"),
         ]
-    # Blender takes the first Python on the path for its own, and a venv's has another NumPy.
+    # Blender takes the first Python on the path for its own, which should be Debian's and not the venv's.
     done = subprocess.run([*command, "--", folder], capture_output=True, text=True, env={"PATH": os.defpath})
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
     return {
@@ -148,18 +149,18 @@ def test_blender_has_named_bones_uvs_and_the_photo(scenes, imported):
     order = [facts["bones"]["person_1"].index(joint) for joint in fits.body().joint_names]
     np.testing.assert_allclose(arrays["person_1/0"][order], z_up(fits.joints[1], fits.floor_y[0]), atol=1e-3)
     assert facts["uvs"] == {"person_0_mesh": 1, "person_1_mesh": 1, "floor": 0}
-    assert facts["backgrounds"] == [[str(glb.with_suffix(".camera.jpg")), [480, 320], "FILE"]]
+    assert facts["backgrounds"] == [[str(glb.with_suffix(".camera.jpg")), [480, 320]]]
     facts = imported["two views"][0]
     assert facts["camera"] == "camera_0" and len(facts["backgrounds"]) == 2
 
 
 def test_blender_plays_a_clip_at_its_own_rate_and_hides_who_is_absent(imported):
-    facts, arrays, _ = imported["clip"]
+    facts = imported["clip"][0]
     assert (facts["fps"], facts["frames"]) == (pytest.approx(30000 / 1001), 12)
-    assert facts["backgrounds"][0][2] == "SEQUENCE"
-    assert [np.ptp(arrays[f"person_3_mesh/{frame}"][:, 2]) > 0.01 for frame in range(12)] == [False] * 6 + [
-        True
-    ] * 6
+    assert facts["backgrounds"][0][0].endswith("000012.jpg")  # at the last frame
+    arrays = imported["relay"][1]
+    for person, frames in ((7, [0, 1, 2]), (3, [9, 10, 11])):
+        assert [n for n in range(12) if np.ptp(arrays[f"person_{person}_mesh/{n}"][:, 2]) > 0.01] == frames
 
 
 @pytest.mark.parametrize("name", [*STILLS, "smplx photo"])
@@ -170,8 +171,7 @@ def test_pyrender_draws_the_same_silhouette(scenes, name, monkeypatch):
     import pyrender
 
     fits, glb = scenes[name]
-    raw, loaded = glb.read_bytes(), trimesh.load(glb)
-    document = json.loads(raw[20 : 20 + struct.unpack_from("<I", raw, 12)[0]])
+    document, loaded = gltf_document(glb), trimesh.load(glb)
     node = next(node for node in document["nodes"] if "camera" in node)
     own, lens = node["extras"], document["cameras"][0]["perspective"]
     if name == "off-centre":

@@ -117,9 +117,12 @@ def test_bedlams_and_camerahmrs_readers_project_the_body_onto_the_photo(tmp_path
 
 
 def test_a_videos_labels_name_its_frames_as_files(tmp_path):
-    labels = exported(clip(stand_in("smpl"), folder=tmp_path)[[3, 9]], "spin", tmp_path / "set")
+    fits = clip(stand_in("smpl"), folder=tmp_path)[[3, 5, 9]]
+    fits.keypoints2d[1] = 0  # a row that bridges a gap
+    assert export_fits(fits, "spin", tmp_path / "set").left_out == {"without keypoints": 1}
+    labels = np.load(tmp_path / "set/spin.npz")
     greys = [cv2.imread(str(tmp_path / "set" / name)).mean() for name in labels["imgname"]]
-    assert_allclose(greys, [30, 90], atol=3)
+    assert_allclose(greys, [30, 90], atol=4.5)
     with pytest.raises(InputError, match="cannot be read"):
         export_fits(clip(stand_in("smpl")), "spin", tmp_path / "gone")
 

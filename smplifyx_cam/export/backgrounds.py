@@ -48,7 +48,7 @@ def pinhole_pictures(
 def _picture_at_each_frame(rows: Fits, clip: Clip) -> list[PictureKey]:
     """For the scene's even frames. A video also has those in which nobody was fitted."""
     even = np.arange(clip.frame_count) / clip.fps
-    if not is_photo(rows.image[0]):
+    if not any(map(is_photo, rows.image)):
         return [
             (str(rows.image[0]), round(frame)) for frame in np.interp(even, clip.times_s, rows.frame).tolist()
         ]

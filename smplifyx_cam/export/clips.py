@@ -20,7 +20,7 @@ _MESHES_FOR_THE_FLOOR = 32
 
 @dataclass(frozen=True)
 class Clip:
-    """People who share a world: those of one photo, one video or one rig of cameras."""
+    """People who share a world: those of one photo, one shot of a video or one rig of cameras."""
 
     name: str
     fits: Fits
@@ -68,11 +68,23 @@ def clips(fits: Fits) -> list[Clip]:
     if fits.K.ndim > 3:
         return [Clip.of("views", fits)]
     groups: dict[Hashable, list[int]] = {}
-    for row, image in enumerate(fits.image.tolist()):
+    shots = fits.arrays.get("shot", np.zeros(len(fits), int)).tolist()
+    titles = [
+        f"{image}.shot{shot}" if shot else image
+        for image, shot in zip(fits.image.tolist(), shots, strict=True)
+    ]
+    for row, title in enumerate(titles):
         # Keypoints fitted from Python have no picture's name, and share a world if they share a camera.
-        groups.setdefault(image or (fits.K[row].tobytes(), fits.R[row].tobytes()), []).append(row)
-    names = distinct(str(fits.image[rows[0]]) or "scene" for rows in groups.values())
+        groups.setdefault(title or (fits.K[row].tobytes(), fits.R[row].tobytes()), []).append(row)
+    names = distinct(titles[rows[0]] or "scene" for rows in groups.values())
     return [Clip.of(name, fits[rows]) for name, rows in zip(names, groups.values(), strict=True)]
+
+
+def placed_views(fits: Fits) -> Fits:
+    """A row for each person in each view whose camera has a place."""
+    views = fits.per_view()
+    placed = np.isfinite(views.t).all(1)
+    return views if placed.all() else views[placed]
 
 
 def row_names(fits: Fits) -> list[str]:

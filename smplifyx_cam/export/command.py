@@ -146,6 +146,10 @@ def _select(fits: Fits, selection: Selection, format: Format) -> tuple[NDArray, 
     }
     if format.needs_gravity and not selection.allow_prior_cameras and "camera_knows_gravity" in fits:
         passes["whose camera is only the prior (see --allow-prior-cameras)"] = fits.camera_knows_gravity
+    if format.needs_keypoints:
+        passes["without keypoints"] = (fits.keypoints2d[..., 2] > 0).any(
+            tuple(range(1, fits.keypoints2d.ndim - 1))
+        )
     if selection.rejected:
         passes[f"rejected in {selection.rejected}"] = ~rejected_rows(fits, selection.rejected)
     keep, left_out = np.ones(len(fits), bool), {}

@@ -50,7 +50,7 @@ def _scene(clip: Clip, stem: Path, t_pose: bool) -> Glb:
         skeleton, skin = _add_skeleton(glb, name, body, rig, times)
         if len(instants) < len(clip.times_s):
             pelvis = glb.document["skins"][skin]["joints"][0]
-            _hide_when_absent(glb, pelvis, clip.times_s, instants)
+            _hide_when_absent(glb, pelvis, clip, instants)
         mesh = _add_mesh(glb, name, body, rig, shared, _add_material(glb, name, colour))
         roots += [skeleton, glb.add("nodes", name=f"{name}_mesh", mesh=mesh, skin=skin)]
         if len(rig.morphs):
@@ -118,11 +118,14 @@ def _add_skeleton(glb: Glb, name: str, body: Body, rig: Rig, times: int) -> tupl
     return glb.add("nodes", name=name, children=nodes[:1]), skin
 
 
-def _hide_when_absent(glb: Glb, node: int, times_s: NDArray, instants: NDArray) -> None:
+def _hide_when_absent(glb: Glb, node: int, clip: Clip, instants: NDArray) -> None:
+    times_s = clip.times_s.copy()
     before = np.searchsorted(instants, np.arange(len(times_s)), "right") - 1
     after = np.searchsorted(instants, np.arange(len(times_s)))
     own_times = np.append(times_s[instants], np.nan)  # which both ends run into
     present = own_times[after] - own_times[before] <= _SHORT_GAP_S
+    leaves = 1 + np.flatnonzero(present[:-1] & ~present[1:])  # at once, even if nobody else comes for a while
+    times_s[leaves] = np.minimum(times_s[leaves], times_s[leaves - 1] + 1 / clip.fps)
     scale = np.where(present[:, None], np.ones(3), _ABSENT_SCALE)
     glb.animate(node, "scale", glb.array(times_s), scale, "STEP")
 

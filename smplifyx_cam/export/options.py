@@ -30,3 +30,5 @@ class Format:
     """The fields of `Options` that it heeds. Others are refused, and `rotations_only` waives `check`."""
     needs_gravity: bool = False
     """Its world frame passes for truth, so rows whose camera is only the prior are left out."""
+    needs_keypoints: bool = False
+    """Rows that bridge a gap in a video are left out."""

@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation, Slerp
 from smplifyx_cam.body.files import open_body
 from smplifyx_cam.body.model import BETAS, EXPRESSIONS, Body
 from smplifyx_cam.errors import InputError
-from smplifyx_cam.export.clips import clips, distinct, row_names
+from smplifyx_cam.export.clips import clips, distinct, placed_views, row_names
 from smplifyx_cam.export.options import Options
 from smplifyx_cam.fits import Fits
 from smplifyx_cam.io.atomic import atomic_write
@@ -135,7 +135,7 @@ def write_addon_poses(fits: Fits, folder: Path, options: Options) -> None:
 
 
 def write_smplify_x(fits: Fits, folder: Path, options: Options) -> None:
-    fits = fits.per_view()
+    fits = placed_views(fits)
     poses = _Poses.of(fits, options).moved(fits.R, fits.t)
     arrays = poses.keywords()
     arrays |= {

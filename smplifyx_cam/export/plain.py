@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from smplifyx_cam.body.skeleton import JOINT_NAMES
-from smplifyx_cam.export.clips import row_names
+from smplifyx_cam.export.clips import placed_views, row_names
 from smplifyx_cam.export.meshes import write_mesh
 from smplifyx_cam.export.options import Options
 from smplifyx_cam.fits import Fits
@@ -27,7 +27,7 @@ def write_ply(fits: Fits, folder: Path, options: Options) -> None:
 
 def _write_meshes(fits: Fits, folder: Path, options: Options, suffix: str) -> None:
     faces = fits.body().faces
-    fits = fits.per_view() if options.camera_frame else fits
+    fits = placed_views(fits) if options.camera_frame else fits
     names = iter(row_names(fits))
     for some in _in_parts(fits):
         for vertices in (
@@ -37,7 +37,7 @@ def _write_meshes(fits: Fits, folder: Path, options: Options, suffix: str) -> No
 
 
 def write_joints(fits: Fits, folder: Path, options: Options) -> None:
-    fits = fits.per_view() if options.camera_frame else fits.first_view()
+    fits = placed_views(fits) if options.camera_frame else fits.first_view()
     joints = next(names for names in JOINT_NAMES.values() if len(names) == fits.joints.shape[1])
     header = ["image", "frame", "time_s", "person_id", "quality", "floor_y"]
     header += [f"{joint}_{part}" for joint in joints for part in ("x", "y", "z", "seen")]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.export.backgrounds import pinhole_pictures
+from smplifyx_cam.export.clips import placed_views
 from smplifyx_cam.export.options import Format, Options
 from smplifyx_cam.fits import Fits
 from smplifyx_cam.io.images import write_picture
@@ -24,7 +25,7 @@ _IMAGES, _ROWS_AT_ONCE = "images", 2048
 
 def npz_format(reader: str, family: str, labels: Callable[[Fits], dict[str, NDArray]], world: bool) -> Format:
     def write(fits: Fits, folder: Path, options: Options) -> None:
-        fits = fits.per_view()
+        fits = placed_views(fits)
         fits = fits[(fits.keypoints2d[..., 2] > 0).any(1)]  # one of several views may miss the person
         if fits.dist.any() or (fits.dist_model == "fisheye").any() or not all(map(is_photo, {*fits.image})):
             fits = _with_own_pictures(fits, folder)
@@ -37,6 +38,7 @@ def npz_format(reader: str, family: str, labels: Callable[[Fits], dict[str, NDAr
         MIN_QUALITY,
         partial(require_neutral, family, reader),
         needs_gravity=world,
+        needs_keypoints=True,
     )
 
 

@@ -21,6 +21,7 @@ function element(tag, className, ...children) {
 
 const tableRows = (rows) => rows.map((row) => element("tr", "", ...row.map((cell) => element("td", "", cell))));
 const keyOf = ({ views: [{ image, frame }], id }) => JSON.stringify([image, frame, id]);
+const firstSeen = ({ views }) => Math.max(0, views.findIndex(({ keypoints }) => keypoints.some((point) => point[2])));
 const nameOf = ({ image, frame }) => [image, frame ? `frame ${frame}` : ""].filter(Boolean).join(", ");
 const statusName = (status) => (status === "ok" ? "fitted" : status.replaceAll("_", " "));
 const verdict = ({ status, quality }) => (status === "ok" ? `Quality ${quality.toFixed(2)}` : statusName(status));
@@ -85,7 +86,7 @@ const watcher = new IntersectionObserver(async (entries) => {
   if (drawing) return;
   drawing = true;
   for (const card of waiting) {
-    const person = personOf.get(card), view = person.views[0], photo = await photoOf(view.photo);
+    const person = personOf.get(card), view = person.views[firstSeen(person)], photo = await photoOf(view.photo);
     await new Promise((resolve) => setTimeout(resolve));
     if (!waiting.delete(card) || !card.isConnected) continue;
     watcher.unobserve(card);
@@ -175,7 +176,7 @@ async function showDetail() {
 
 function open(person) {
   if (!detail.open) detail.showModal();
-  Object.assign(state, { current: person, view: 0 });
+  Object.assign(state, { current: person, view: firstSeen(person) });
   showDetail();
 }
 
