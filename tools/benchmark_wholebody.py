@@ -16,7 +16,6 @@ from smplifyx_cam.body.files import open_body
 from smplifyx_cam.contact import penetration_m
 from smplifyx_cam.fitting.config import load_config
 from smplifyx_cam.fitting.rows import body_rows
-from smplifyx_cam.fitting.single_view import chunks
 from smplifyx_cam.layouts import COCO17, FACE_POINTS, HAND_POINTS, LAYOUTS, LIMB_POINTS, take_points
 from smplifyx_cam.metrics import aligned_error_m, centred_error_m
 from smplifyx_cam.priors.parts import parts_of
@@ -155,7 +154,8 @@ def collisions(data, seed, count=500):
 
     def collide(arrays, rows):
         parts = (
-            {key: array[part] for key, array in arrays.items() if np.ndim(array)} for part in chunks(rows, 50)
+            {key: array[part] for key, array in arrays.items() if np.ndim(array)}
+            for part in np.array_split(rows, 10)
         )
         return np.concatenate([penetration_m(body, body.vertices(part)) for part in parts]) > 0.02
 
