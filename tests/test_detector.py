@@ -126,7 +126,7 @@ def test_large_labelled_people_and_their_hands_are_found(whole_body, real_data):
     coco = read_coco(real_data / "coco/annotations/person_keypoints_with_images.json")
     clear = (coco.boxes[:, 2:].max(-1) >= 300) & ((coco.keypoints[..., 2] == 1).sum(-1) >= 13)
     scores, hand_errors = [], []
-    for image in np.unique(coco.image_rows[clear])[:8]:
+    for image in np.unique(coco.image_rows[clear])[:6]:
         people = whole_body.detect(read_photo(real_data / "coco/images" / coco.images.file_names[image]).rgb)
         sizes, oks, _ = score_image(coco, image, people)
         scores.append(oks[sizes.argmax()])

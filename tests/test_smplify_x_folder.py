@@ -14,6 +14,7 @@ from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.layouts import HAND_POINTS, LAYOUTS, take_points
 from smplifyx_cam.metrics import aligned_error_m
 from smplifyx_cam.synthetic.wholebody import seen_up_close
+from tools.stand_in_priors import write_vposer
 from tools.stand_ins import stand_in
 
 NAMES = LAYOUTS["body25_hands_face"]
@@ -63,6 +64,13 @@ def test_gender_and_betas_are_held(setting, tmp_path):
     fits = load_fits(tmp_path)
     assert (fits.body_gender, fits.body_sha256, fits.scale_source[0]) == ("female", female.sha256, "betas")
     np.testing.assert_allclose(fits.betas[0], betas, atol=1e-4)
+
+
+def test_a_run_says_which_prior_it_used(setting, tmp_path):
+    write_vposer(tmp_path / "TR00_E096.pt", 1)
+    result = run("fit", setting[0], "-o", tmp_path / "out", "--prior", tmp_path / "TR00_E096.pt", *QUICK)
+    assert "learned+vposer-v1" in result.out
+    assert "learned+vposer-v1" in (tmp_path / "out/run.json").read_text()
 
 
 @pytest.mark.parametrize("height_m", [1.52, 1.95])

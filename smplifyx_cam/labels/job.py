@@ -137,6 +137,7 @@ def coco_job(
         reasons[row] = "broken_annotation"
         record.fail(annotations, problem)
     record.used |= {"keypoints": str(annotations.absolute()), "device": str(settings.fitter().device)}
+    record.used["prior"] = settings.fitter().prior_name
     record.counts["pictures"] = len(used)
     step = (
         _IMAGES_TO_DECODE if settings.regressor() or (root and not cameras_file) else _IMAGES_WITHOUT_PIXELS

@@ -130,7 +130,7 @@ def photo_job(
             [_sized(root, p) for p in pictures], record.notes
         )
     record.counts["pictures"] = len(pictures)
-    record.used["device"] = str(settings.fitter().device)
+    record.used |= {"prior": settings.fitter().prior_name, "device": str(settings.fitter().device)}
     groups = [pictures[first : first + step] for first in range(0, len(pictures), step)]
     file_bytes = [path.stat().st_size if (path := root / name).exists() else 0 for name in names]
     return Job(

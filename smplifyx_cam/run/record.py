@@ -66,7 +66,7 @@ class Record:
         counts = self.counts
         pictures = f" in {counts['pictures']} pictures" if "pictures" in counts else ""
         lines = [f"Fitted {counts['fitted']} of {counts['people']} people{pictures}."]
-        for part in ("body", "keypoints", "camera", "start", "device"):
+        for part in ("body", "keypoints", "camera", "start", "prior", "device"):
             if used := self.used.get(part):
                 text = (
                     ", ".join(f"{name} ({n})" for name, n in used.items()) if isinstance(used, dict) else used
