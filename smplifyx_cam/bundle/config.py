@@ -27,6 +27,8 @@ class BundleStage(Settings):
     learn_noise: bool = False
     """First measure each keypoint's noise from what the last stage left."""
     prior_scale: Positive = 1.0
+    clip_prior_scale: Positive = 1.0
+    """On top of that, for the poses of a clip that several views show: they need not settle cameras or shape."""
     prior_floor: NonNegative = 0.0
     """Independent freedom on top of the start's prior, as a share of each joint's range."""
     joint_limit_sigma_deg: Positive | None = None

@@ -43,6 +43,7 @@ _GRAVITY_SIGHTINGS, _RESECTED_POSES = 48, 6
 # A learned noise is drawn to the mean over keypoints by this many imagined sightings.
 _NOISE_PRIOR_COUNT = 8.0
 _NOISE_RANGE = (0.1, 4.0)
+_CLIP_POSES = 5
 
 
 def spread_over(count: int, most: int) -> NDArray:
@@ -220,7 +221,10 @@ class Bundle:
 
     def _pose_prior(self, stage: BundleStage) -> PosePrior:
         floor = torch.hypot(stage.prior_floor * generic_spread(self.setup.device), self.slack)
-        readings = self.readings.prior.loosened(stage.prior_scale, floor)
+        pose, person = self.sightings.pose, self.scene.person
+        in_clip = (person.bincount()[person[pose]] >= _CLIP_POSES) & (pose.bincount()[pose] > 1)
+        scale = stage.prior_scale * torch.where(in_clip, stage.clip_prior_scale, 1.0)
+        readings = self.readings.prior.loosened(scale, floor)
         prior = fuse_readings(readings, self.sightings.pose, self.scene.rotations[1 : len(MAIN_JOINTS)])
         return prior if self.belief is None else prior.times(*self.belief)
 

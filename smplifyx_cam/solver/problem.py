@@ -58,7 +58,7 @@ class Prior:
         by_deviation = bl.last_to_first(torch.cat([turns, self.shape_axes.T @ shape, origin], 1))
         return torch.cat([by_deviation * self.sigma.T[:, None], by_deviation @ self._factors_first], 2)
 
-    def loosened(self, scale: float, floor: Tensor) -> Prior:
+    def loosened(self, scale: float | Tensor, floor: Tensor) -> Prior:
         """Wider by `scale`, and by an independent error of `floor` (D, 1) on top."""
         return replace(self, sigma=torch.hypot(scale * self.sigma, floor), factors=scale * self.factors)
 
