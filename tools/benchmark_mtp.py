@@ -5,6 +5,7 @@ python -m tools.benchmark_mtp DATA [--only PART...] [--cases 30] [--tuning]
 
 import argparse
 import csv
+import json
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from itertools import islice, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import av
 import cv2
 import numpy as np
 import torch
@@ -261,8 +263,23 @@ def run_command(folder, known, *arguments):
         "--overwrite",
     ]
     _, status, usage = os.wait4(subprocess.Popen([*command, *given, *arguments], cwd=folder).pid, 0)
-    print(f"exit {status}, {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss / 2**20:.2f} GiB")
+    print(
+        f"exit {status}, {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss / 2**20:.2f} GiB",
+        flush=True,
+    )
+    print(json.loads((folder / "out/run.json").read_text())["timings_s"])
     return load_fits(folder / "out")
+
+
+def write_looped(source, target, laps, lap_s):
+    with av.open(str(source)) as clip, av.open(str(target), "w") as looped:
+        stream = looped.add_stream_from_template(clip.streams.video[0])
+        for lap in range(laps):
+            clip.seek(0)
+            for packet in filter(lambda packet: packet.size, clip.demux()):
+                later = round(lap * lap_s / packet.time_base)
+                packet.pts, packet.dts, packet.stream = packet.pts + later, packet.dts + later, stream
+                looped.mux(packet)
 
 
 @contextmanager
@@ -275,7 +292,8 @@ def filmed(options, frames, width, laps=1):
     size = tuple(orbit.camera.image_size[0].tolist())
     with TemporaryDirectory() as name:
         folder = Path(name)
-        write_clip(folder / "clip.mp4", (cv2.resize(rgb, size) for rgb in pictures * laps), 1)
+        write_clip(folder / "lap.mp4", (cv2.resize(rgb, size) for rgb in pictures), 1)
+        write_looped(folder / "lap.mp4", folder / "clip.mp4", laps, frames)
         write_keypoints(folder / "keypoints", np.tile(orbit.keypoints, (laps, 1, 1)), size)
         write_lens(folder / "grid.npz", orbit.camera[0])
         yield folder, orbit, measured(body, held)
@@ -289,10 +307,11 @@ def rendered(options):
 
 
 def command(options):
-    """The whole command from keypoint files: 60 frames at 1080p, then ten minutes of 4K."""
-    for width, laps in ((1080, 3), (2160, 30)):
+    """The whole command on a minute of 1080p, 20 s of 4K through the detector, and ten minutes of 4K."""
+    files = ("--keypoints", "keypoints")
+    for width, laps, source in ((1080, 3, files), (2160, 1, ()), (2160, 30, files)):
         with filmed(options, 20, width, laps) as (folder, _, known):
-            run_command(folder, known, "--pose", "hand_on_hip", "--keypoints", "keypoints")
+            run_command(folder, known, "--pose", "hand_on_hip", *source)
 
 
 def real(options):

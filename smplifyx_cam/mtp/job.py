@@ -193,7 +193,7 @@ class _Job:
         self.record.counts.setdefault("clips", {})[clip.name] = facts | {"not_given": missing} | events
         if not self.many:
             size = f"{facts['height_m']:.2f} m, {facts['mass_kg']:.0f} kg"
-            notes.append(f"{clip.name}: {size}, seen over {facts['sweep_deg']:.0f} degrees.")
+            notes.append(f"{clip.name}: {size}, from views up to {facts['sweep_deg']:.0f} degrees apart.")
         for event, which in events.items():
             if which:
                 more = ", ..." if len(which) > _LISTED_FRAMES else ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -133,7 +134,13 @@ class Orbit:
             scene = replace(
                 scene, backdrop=lambda camera: view_of_panorama(backdrop, camera).transpose(2, 0, 1)
             )
-        return (scene.photograph(self.camera[n])[0] for n in range(len(self)))
+        # The one lens is inverted once, and bends each pinhole picture.
+        lens, pinhole = self.camera[0], replace(self.camera, dist=np.zeros_like(self.camera.dist))
+        pixels = np.stack(np.meshgrid(*map(np.arange, lens.image_size)), -1)
+        x, y = (lens.rays(pixels) @ lens.K[:2].T).astype(np.float32).transpose(2, 0, 1)
+        for frame in range(len(self)):
+            rgb = scene.photograph(pinhole[frame])[0]
+            yield cv2.remap(rgb, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
 def draw_orbit(
