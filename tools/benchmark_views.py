@@ -1,30 +1,43 @@
 """Every figure of docs/views.md.
 
-python -m tools.benchmark_views DATA [--only pose2sim mvor synthetic offsets speed] [--tuning]
+python -m tools.benchmark_views DATA [--only pose2sim command pixels mvor synthetic crowds offsets speed]
 """
 
 import time
+from functools import partial
 from itertools import combinations
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 
-from smplifyx_cam import fit_views
+from smplifyx_cam import fit_views, load_fits
 from smplifyx_cam.body.files import open_body
-from smplifyx_cam.body.folding import SHAPE
 from smplifyx_cam.body.measures import height_m
+from smplifyx_cam.bundle.config import load_bundle_config
+from smplifyx_cam.bundle.fit import Setup
+from smplifyx_cam.bundle.priors import CameraCues
 from smplifyx_cam.fitting.rows import body_rows
-from smplifyx_cam.geometry import batch_last as bl
+from smplifyx_cam.keypoints.people import People
 from smplifyx_cam.layouts import COCO17, LIMB_POINTS, point_names, take_points
-from smplifyx_cam.metrics import mean_distance_m
-from smplifyx_cam.solver.terms import Bodies
+from smplifyx_cam.metrics import aligned_error_m, mean_distance_m
+from smplifyx_cam.run.job import Destination
 from smplifyx_cam.synthetic.detections import noise_per_height
 from smplifyx_cam.synthetic.multiview import observe, rig_cameras
-from smplifyx_cam.synthetic.poses import PoseBank, from_mocap
+from smplifyx_cam.synthetic.poses import PoseBank
 from smplifyx_cam.synthetic.protocol import draw_bodies
+from smplifyx_cam.views.crowd import Crowd
+from smplifyx_cam.views.job import ViewsJob, ViewsSettings
 from smplifyx_cam.views.rays import Rays
+from smplifyx_cam.views.rig import fit_crowd
 from tools import real_sets
 from tools.benchmark_mtp import angle_deg, limb_error_mm, run_parts
+from tools.motions import Performance
+from tools.rigs import film
+
+BALANCING = "multiview/pose2sim_balancing"
+CLIPS = ("walk", "dance", "sit_stool", "jumping_jacks")
 
 
 def pair_errors_deg(R, truth):
@@ -33,36 +46,89 @@ def pair_errors_deg(R, truth):
     )
 
 
-def _balancing(data):
-    folder = data / "multiview/pose2sim_balancing"
-    given = np.load(folder / "keypoints.npz")
-    return given["keypoints2d"], real_sets.rig_cameras(folder), given["joints3d"] @ real_sets.R_YUP_ZUP.T
+def balancing(data):
+    given = np.load(data / BALANCING / "keypoints.npz")
+    return (
+        given["keypoints2d"],
+        real_sets.rig_cameras(data / BALANCING),
+        given["joints3d"] @ real_sets.R_YUP_ZUP.T,
+    )
+
+
+def _limbs(fits, truth):
+    """The fitted and the triangulated ones, at the first camera's frames."""
+    frame = fits.frame[:, 0]
+    inside = (frame >= 0) & (frame < len(truth)) & (fits.person_id == 0)
+    return (
+        take_points(fits.keypoints3d[inside], point_names(str(fits.layout)), LIMB_POINTS),
+        take_points(truth[frame[inside]], point_names("body25b"), LIMB_POINTS),
+    )
+
+
+def _uncalibrated(title, fits, camera, truth):
+    found = fits.camera[0]
+    pairs, focals = pair_errors_deg(found.R, camera.R), 100 * (found.K[:, 1, 1] / camera.K[:, 1, 1] - 1)
+    gravity = np.degrees(np.arccos((found.R[..., 1] * camera.R[..., 1]).sum(1))).mean()
+    print(
+        f"{title}: pairs {pairs.mean():.2f} deg (worst {pairs.max():.2f}), focals {np.abs(focals).mean():.1f}%"
+        f" {focals.round(1)}, PA {1000 * np.nanmean(aligned_error_m(*_limbs(fits, truth))):.1f} mm, gravity"
+        f" {gravity:.1f} deg, height {height_m(fits.body(), fits.betas[0]):.2f} m, offsets"
+        f" {fits.frame[0] - fits.frame[0, 0]}, people {len(np.unique(fits.person_id))}"
+    )
+
+
+def _balancing_figures(title, fit, camera, truth):
+    """`fit` takes the views, and whether they are calibrated."""
+    _uncalibrated(f"{title}, four views", fit([0, 1, 2, 3], False), camera, truth)
+    pairs = [fit(list(pair), False) for pair in combinations(range(4), 2)]
+    errors = [1000 * np.nanmean(aligned_error_m(*_limbs(fits, truth))) for fits in pairs]
+    print(f"{title}, two views: PA {np.mean(errors):.1f} mm {np.round(errors, 1)}")
+    unaligned = np.nanmean(mean_distance_m(*_limbs(fit([0, 1, 2, 3], True), truth)))
+    print(f"{title}, calibrated: {1000 * unaligned:.1f} mm, unaligned")
 
 
 def pose2sim(options):
-    (keypoints, camera, truth), shared = (
-        _balancing(options.data),
-        {"layout": "body25b", "config": options.config},
+    """`fit_views` on OpenPose's keypoints, with no pictures."""
+    keypoints, camera, truth = balancing(options.data)
+
+    def fit(views, calibrated):
+        given = {"cameras": camera[views]} if calibrated else {"image_sizes": camera.image_size[views]}
+        return fit_views(keypoints[views], layout="body25b", config=options.config, **given)
+
+    _balancing_figures("keypoints", fit, camera, truth)
+
+
+def _with_bystanders(data):
+    given = np.load(data / BALANCING / "keypoints.npz")
+    return np.concatenate([given["other_people2d"], given["keypoints2d"][:, :, None]], 2)
+
+
+def _run(options, views, keypoints=None, **settings):
+    with TemporaryDirectory() as folder:
+        if keypoints is not None:
+            np.savez(Path(folder, "keypoints.npz"), keypoints=keypoints[views])
+            settings |= {"keypoints": [Path(folder, "keypoints.npz")], "layout": "body25b"}
+        videos = [options.data / BALANCING / f"cam0{view + 1}.mp4" for view in views]
+        to = Destination(Path(folder, "out"), max_pictures=0, max_meshes=0)
+        ViewsJob(videos, ViewsSettings(config=options.config, **settings), to).run()
+        return load_fits(to.out)
+
+
+def command(options):
+    """`fit-views` on the videos, with all of OpenPose's detections."""
+    (_, camera, truth), keypoints = balancing(options.data), _with_bystanders(options.data)
+    calib = options.data / BALANCING / "cameras.json"
+    _balancing_figures(
+        "command",
+        lambda views, calibrated: _run(options, views, keypoints, calib=calib if calibrated else None),
+        camera,
+        truth,
     )
-    fits = fit_views(keypoints, image_sizes=camera.image_size, **shared)
-    pairs, focals = (
-        pair_errors_deg(fits.cameras.R, camera.R),
-        100 * (fits.cameras.K[:, 1, 1] / camera.K[:, 1, 1] - 1),
-    )
-    gravity = np.degrees(np.arccos((fits.cameras.R[..., 1] * camera.R[..., 1]).sum(1))).mean()
-    print(
-        f"four views: pairs {pairs.mean():.2f} deg (worst {pairs.max():.2f}), focals {np.abs(focals).mean():.1f}% {focals.round(1)},"
-        f" PA {np.nanmean(limb_error_mm(fits.keypoints3d, truth, 'body25b')):.1f} mm, gravity {gravity:.1f} deg,"
-        f" height {height_m(fits.body(), fits.betas[0]):.2f} m, offsets {fits.frame[50] - 50}, swaps {fits.swapped.sum(0)}"
-    )
-    errors = []
-    for pair in map(list, combinations(range(4), 2)):
-        fits = fit_views(keypoints[pair], image_sizes=camera.image_size[pair], **shared)
-        errors.append(np.nanmean(limb_error_mm(fits.keypoints3d, truth, "body25b")))
-    print(f"two views: PA {np.mean(errors):.1f} mm {np.round(errors, 1)}")
-    fits = fit_views(keypoints, camera, **shared)
-    limbs = (take_points(points, point_names("body25b"), LIMB_POINTS) for points in (fits.keypoints3d, truth))
-    print(f"calibrated: {1000 * np.nanmean(mean_distance_m(*limbs)):.1f} mm, unaligned")
+
+
+def pixels(options):
+    """`fit-views` on the videos alone."""
+    _uncalibrated("videos alone", _run(options, [0, 1, 2, 3]), *balancing(options.data)[1:])
 
 
 def mvor(options):
@@ -82,75 +148,131 @@ def mvor(options):
     scored = np.isfinite(sum(errors.values()))
     for name, error in errors.items():
         print(
-            f"mvor, {name}: median {np.median(error[scored]):.1f} mm, mean {error[scored].mean():.1f}, {scored.sum()} joints"
+            f"mvor, {name}: median {np.median(error[scored]):.1f} mm, mean {error[scored].mean():.1f},"
+            f" {scored.sum()} joints"
         )
+
+
+def _bank(options):
+    return PoseBank.read(options.data / "mocap/pose_bank.npz", test_subjects=not options.tuning)
 
 
 def synthetic(options):
     """One instant, with the noise and gaps of the standard protocol."""
-    body, bank = (
-        open_body(),
-        PoseBank.read(options.data / "mocap/pose_bank.npz", test_subjects=not options.tuning),
-    )
+    body, bank = open_body(), _bank(options)
     for views in (2, 4):
         errors = []
         for seed in options.seeds:
             random = np.random.default_rng(seed)
             torch.manual_seed(seed)
             truth = body_rows(body, "coco17", draw_bodies(bank, 1))
-            camera = rig_cameras(truth["keypoints3d"][0].mean(0), views, random, 4.0)
             points = truth["keypoints3d"]
-            sigma_px = (
-                height_m(body, truth["betas"][0])
-                * camera.K[:, 1, 1]
-                / camera.to_camera_frame(points)[..., 2].mean(1)
-            )
-            keypoints = observe(
-                points, camera, sigma_px[:, None, None] * noise_per_height(COCO17).numpy(), random
-            )
-            keypoints *= random.random((views, 17, 1)) > 0.05
+            camera = rig_cameras(points[0].mean(0), views, random, 4.0)
+            depth_m = camera.to_camera_frame(points)[..., 2].mean(1)
+            height_px = height_m(body, truth["betas"][0]) * camera.K[:, 1, 1] / depth_m
+            noise_px = height_px[:, None, None] * noise_per_height(COCO17).numpy()
+            keypoints = observe(points, camera, noise_px, random) * (random.random((views, 17, 1)) > 0.05)
             fits = fit_views(keypoints, image_sizes=camera.image_size, config=options.config)
             errors.append(limb_error_mm(fits.keypoints3d, points)[0])
         print(f"one instant, {views} views: PA {np.mean(errors):.1f} mm (worst {max(errors):.0f})")
 
 
-def clip_points(data, name):
-    """(T, 17, 3): a motion-capture clip on the mean body."""
-    clip = np.load(data / f"mocap/clips/{name}.npz")
-    rotations = bl.rotvec_to_matrix(
-        bl.first_to_last(from_mocap(clip["rotvec"], clip["joint_names"].tolist()))
-    )
-    bodies = Bodies(
-        rotations, torch.zeros(SHAPE, rotations.shape[-1]), torch.tensor(clip["root_position"].T).float()
-    )
-    return body_rows(open_body(), "coco17", bodies)["keypoints3d"]
+def _clip(options, name, random):
+    """(T, 17, 3): on a random body, at a random heading, over the origin."""
+    motion = Performance.read(options.data / f"mocap/clips/{name}.npz")
+    return motion.staged(open_body(), random.uniform(0, 2 * np.pi), 0.0, random.normal(size=10))[
+        "keypoints3d"
+    ]
+
+
+def _gathering(options, frames, random):
+    """Three subjects about a metre from the middle, and two bystanders further out."""
+    people = []
+    for index, radius_m in enumerate((1, 1, 1, 2, 2)):
+        points = _clip(options, random.choice(CLIPS), random)
+        points = points[random.integers(len(points) - frames) :][:frames]
+        angle = 2 * np.pi * index / 3 + random.normal(0, 0.3) + (radius_m > 1)
+        people.append(
+            points + radius_m * np.array([np.cos(angle), 0, np.sin(angle)]) - points.mean((0, 1)) * (1, 0, 1)
+        )
+    return np.array(people[:3]), people[3:]
+
+
+def _setup(options, layout):
+    return Setup(open_body(), layout, load_bundle_config(options.config), torch.device("cpu"))
+
+
+def crowds(options):
+    """A row is right if all its views hold one subject, who is also that of most rows with its id."""
+    for frames, views, calibrated in (
+        (1, 2, False),
+        (1, 4, False),
+        (1, 2, True),
+        (40, 2, False),
+        (40, 4, False),
+    ):
+        right, rows, whole, wanted = 0, 0, 0, 0
+        seeds = options.seeds[: len(options.seeds) // (2 if frames == 1 else 6)]
+        for seed in seeds:
+            random = np.random.default_rng(seed)
+            truth, bystanders = _gathering(options, frames, random)
+            missed = 0.05 * (frames > 1)
+            scene = film(truth, views, random, noise_px=4, missed=missed, swapped=0.05, bystanders=bystanders)
+            cues = (
+                CameraCues.of_lenses(scene.camera)
+                if calibrated
+                else CameraCues.of_sizes(scene.camera.image_size.tolist())
+            )
+            result = fit_crowd(
+                _setup(options, "coco17"), scene.crowd(), cues, scene.camera if calibrated else None
+            )
+            whose, ids = scene.whose(result.fits, result.instant, result.views), result.fits.person_id
+            usual = np.array([np.bincount(whose[ids == id_].max(1).clip(0)).argmax() for id_ in ids])
+            good = ((whose == usual[:, None]) | (whose < 0)).all(1) & (usual < len(truth))
+            expected = scene.keypoints[:, :, :3].any((0, 3, 4)).sum()
+            right, rows, wanted = right + good.sum(), rows + len(good), wanted + expected
+            whole += good.all() and len(np.unique(ids)) == len(truth) and len(result.views) == views
+        print(
+            f"{frames} frames, {views} views, {'calibrated' if calibrated else 'uncalibrated'}: {right / rows:.1%} of"
+            f" rows right, {right / wanted:.1%} of poses found, {whole} of {len(seeds)} scenes faultless",
+            flush=True,
+        )
 
 
 def offsets(options):
-    for name in ("walk", "dance", "sit_stool", "jumping_jacks"):
-        points, random = clip_points(options.data, name)[:110], np.random.default_rng(options.seeds[0])
-        camera = rig_cameras(points.mean((0, 1)), 3, random, 4.5)
-        views = [observe(points, camera[view], 3.0, random) for view in range(3)]
-        fits = fit_views([views[0][5:-5], views[1][:-10], views[2][10:]], image_sizes=camera.image_size)
-        print(
-            f"{name}: offsets {fits.frame[20] - 20} for [0 5 -5], PA {limb_error_mm(fits.keypoints3d, points[5:-5]).mean():.1f} mm"
-        )
-    keypoints, camera, _ = _balancing(options.data)
-    fits = fit_views(
-        [keypoints[0, 5:], keypoints[1, :-5], *keypoints[2:, 5:]],
-        image_sizes=camera.image_size,
-        layout="body25b",
-    )
-    print(f"pose2sim: offsets {fits.frame[20] - 20} for [0 5 0 0]")
+    random, found = np.random.default_rng(options.seeds[0]), []
+    for name in CLIPS * 3:
+        views = film(_clip(options, name, random)[None, :110], 3, random, distance_m=4.5).keypoints[:, :, 0]
+        fits = fit_views([views[0][5:-5], views[1][:-10], views[2][10:]], image_sizes=(1920, 1080))
+        found += list(fits.frame[0, 1:] == (5, -5))
+    print(f"motion capture: {sum(found)} of {len(found)} offsets of 5 frames found exactly")
+    keypoints, camera, _ = balancing(options.data)
+    for late in (1, 2, 3):
+        shown = [own[:-5] if view == late else own[5:] for view, own in enumerate(keypoints)]
+        fits = fit_views(shown, image_sizes=camera.image_size, layout="body25b")
+        print(f"pose2sim, view {late} moved by 5: {fits.frame[0]}")
 
 
 def speed(options):
-    keypoints, camera, _ = _balancing(options.data)
-    for repeats in (1, 1, 1, 10):
+    (keypoints, camera, _), everybody = balancing(options.data), _with_bystanders(options.data)
+    fit_views(keypoints[:, :2], image_sizes=camera.image_size, layout="body25b")
+
+    def timed(title, work):
         started = time.process_time()
-        fit_views(np.tile(keypoints, (1, repeats, 1, 1)), image_sizes=camera.image_size, layout="body25b")
-        print(f"4 views x {100 * repeats} frames: {time.process_time() - started:.2f} s of CPU")
+        work()
+        print(f"{title}: {time.process_time() - started:.2f} s of CPU")
+
+    def matched():
+        crowd = Crowd.of([[People.of(frame, "body25b") for frame in own] for own in everybody], 1 / 60)
+        crowd.offsets(ViewsSettings.max_offset)
+        fit_crowd(_setup(options, "body25b"), crowd, CameraCues.of_sizes(camera.image_size.tolist()))
+
+    for repeats in (1, 10):
+        tiled = np.tile(keypoints, (1, repeats, 1, 1))
+        work = partial(fit_views, tiled, image_sizes=camera.image_size, layout="body25b")
+        timed(f"fit_views, 4 x {100 * repeats} frames", work)
+    timed("with tracking and matching, 4 x 100 frames", matched)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, (pose2sim, mvor, synthetic, offsets, speed), "views", 60)
+    run_parts(__doc__, (pose2sim, command, pixels, mvor, synthetic, crowds, offsets, speed), "views", 60)

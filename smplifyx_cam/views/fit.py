@@ -13,7 +13,7 @@ from torch import Tensor
 
 from smplifyx_cam.body.model import Body
 from smplifyx_cam.bundle.config import BundleConfig, load_bundle_config
-from smplifyx_cam.bundle.fit import Setup
+from smplifyx_cam.bundle.fit import Setup, spread_over
 from smplifyx_cam.bundle.priors import CameraCues, Measurements
 from smplifyx_cam.devices import choose_device
 from smplifyx_cam.errors import InputError
@@ -23,6 +23,9 @@ from smplifyx_cam.keypoints.checks import as_keypoints, check_inside_image
 from smplifyx_cam.model_store import load_body
 from smplifyx_cam.views.solve import fit_poses
 from smplifyx_cam.views.sync import find_offset, shifted
+from smplifyx_cam.views.world import POSSIBLE_SIZE, apparent_unit_m
+
+_FRAMES_FOR_THE_UNIT = 32
 
 
 class RigFits(Fits):
@@ -92,6 +95,13 @@ def fit_views(
     setup = Setup(
         load_body(body), layout, load_bundle_config(config), choose_device(device), Measurements(height_m)
     )
+    if cues.exact and views > 1:
+        seen_m = apparent_unit_m(setup, points[:, spread_over(frames, _FRAMES_FOR_THE_UNIT)], cues.camera)
+        if abs(np.log(seen_m)) > np.log(POSSIBLE_SIZE):
+            raise InputError(
+                f"Under these cameras the person is {1 / seen_m:.3g} times life size. Give each one's t in"
+                " metres, with x_cam = R X + t, in the order of the views."
+            )
     fits, untied = fit_poses(setup, points, cues, person)
     for view, reason in untied.items():
         warnings.warn(f"View {view} was left out: {reason}.", stacklevel=3)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +13,7 @@ from smplifyx_cam.bundle.footage import Footage, PeopleSource, Shot
 from smplifyx_cam.camera_method import CameraMethod
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.estimate import CameraEstimate, GivenCamera, estimate_camera
+from smplifyx_cam.io.archives import DAMAGED_NPZ, open_npz
 from smplifyx_cam.io.video import Frame, Video
 from smplifyx_cam.keypoints.checks import as_keypoints, check_inside_image, cleaned
 from smplifyx_cam.keypoints.json_files import blamed_on
@@ -49,10 +48,10 @@ class _ArrayFootage(Footage):
 def _read_array(path: Path, layout: str | None, views: int) -> tuple[NDArray, str]:
     """(V, frames, people, K, 3), and the layout."""
     try:
-        with zipfile.ZipFile(path), np.load(path) as archive:
+        with open_npz(path) as archive:
             values = cleaned(next((archive[key] for key in _ARRAY_KEYS if key in archive), np.zeros((0, 3))))
             own_names = archive["joint_names"].astype(str).tolist() if "joint_names" in archive else None
-    except (ValueError, IndexError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (IndexError, *DAMAGED_NPZ) as error:
         raise InputError(f"{path} is damaged, or holds no array of keypoints ({error}).") from None
     if values.ndim not in (4, 5) or len(values) != views or values.shape[-1] != 3 or not values.size:
         raise InputError(

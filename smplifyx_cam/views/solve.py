@@ -13,9 +13,10 @@ from smplifyx_cam.bundle.config import BundleStage
 from smplifyx_cam.bundle.fit import Bundle, Setup, spread_over
 from smplifyx_cam.bundle.priors import CameraCues
 from smplifyx_cam.bundle.rows import fitted_rows, recentre
+from smplifyx_cam.devices import chunks
 from smplifyx_cam.fits import VIEW_KEYS, Fits
 from smplifyx_cam.fitting.rows import blank_fits
-from smplifyx_cam.fitting.single_view import chunks, keypoint_status
+from smplifyx_cam.fitting.single_view import keypoint_status
 from smplifyx_cam.layouts import mirrored, point_names
 from smplifyx_cam.solver.batch import take
 from smplifyx_cam.views.rays import repair_swaps

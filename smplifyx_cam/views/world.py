@@ -31,7 +31,7 @@ AXES = {
 UNITS_M = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 _AXIS_WITHIN_DEG, _UP_DOUBTED_DEG = 15.0, 35.0
 # People's sizes are this near to the usual, as a ratio; to a stated height; and beyond all doubt.
-_USUAL_SIZE, _STATED_SIZE, _POSSIBLE_SIZE = 1.6, 1.15, 3.0
+_USUAL_SIZE, _STATED_SIZE, POSSIBLE_SIZE = 1.6, 1.15, 3.0
 _POSES = 64
 _QUARTER_TURN = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1.0]])
 
@@ -152,20 +152,27 @@ def _within(a: float, b: float, ratio: float) -> bool:
     return 1 / ratio < a / b < ratio
 
 
+def apparent_unit_m(setup: Setup, keypoints: NDArray, camera: Camera) -> float:
+    """Metres in the cameras' unit, if people are of the usual or the stated size. NaN if no two views show a bone."""
+    ratios = usual_bones_m(setup.body) / bone_lengths(
+        Rays.of(keypoints, setup.layout, camera).meet()[0]
+    ).clip(1e-12)
+    ratios, usual_m = ratios[np.isfinite(ratios)], height_basis(setup.body)[0]
+    return float(np.median(ratios) * (setup.known.height_m or usual_m) / usual_m) if len(ratios) else np.nan
+
+
 def _unit(setup: Setup, keypoints: NDArray, camera: Camera, stated: Stated) -> tuple[float, str, list[str]]:
     """Metres in a unit, where that comes from, and what to say of it."""
-    ratios = usual_bones_m(setup.body) / bone_lengths(Rays.of(keypoints, setup.layout, camera).meet()[0])
-    ratios, height_m = ratios[np.isfinite(ratios)], setup.known.height_m
-    if not len(ratios):
+    seen_m, height_m = apparent_unit_m(setup, keypoints, camera), setup.known.height_m
+    if np.isnan(seen_m):
         if stated.unit_m is None:
             raise InputError(
                 "No two views agree on anybody under this calibration, so its unit is unknown. Check that"
                 " each camera is paired with its own view, or give --unit."
             )
         return stated.unit_m, "calibration", []
-    seen_m = float(np.median(ratios)) * (height_m / height_basis(setup.body)[0] if height_m else 1)
     if stated.unit_m is not None:
-        if not _within(seen_m, stated.unit_m, _POSSIBLE_SIZE):
+        if not _within(seen_m, stated.unit_m, POSSIBLE_SIZE):
             raise InputError(
                 f"With that --unit the people are {stated.unit_m / seen_m:.3g} times life size; they suggest"
                 f" a unit of {seen_m:.2g} m."
