@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.fits import Fits
 from smplifyx_cam.render.floor import floor_height
-from smplifyx_cam.run.folder import _stem
+from smplifyx_cam.run.folder import picture_stem
 
 ASSUMED_FPS = 30
 _MESHES_FOR_THE_FLOOR = 32
@@ -91,7 +91,7 @@ def row_names(fits: Fits) -> list[str]:
     """The picture and the person, as a run names its meshes."""
     first_view = fits.first_view()
     rows = zip(first_view.image.tolist(), first_view.frame.tolist(), fits.person_id.tolist(), strict=True)
-    return distinct(f"{_stem(image, frame)}.{person}" for image, frame, person in rows)
+    return distinct(f"{picture_stem(image, frame)}.{person}" for image, frame, person in rows)
 
 
 def distinct(names: Iterable[str]) -> list[str]:

@@ -18,7 +18,7 @@ from smplifyx_cam.io.source_pictures import is_photo
 from smplifyx_cam.labels.coco_copy import write_coco
 from smplifyx_cam.labels.training_sets import MIN_QUALITY, require_neutral, without_distortion, write_npz
 from smplifyx_cam.run.chunks import joined
-from smplifyx_cam.run.folder import _stem
+from smplifyx_cam.run.folder import picture_stem
 
 _IMAGES, _ROWS_AT_ONCE = "images", 2048
 
@@ -57,11 +57,11 @@ def _with_own_pictures(fits: Fits, folder: Path) -> Fits:
     for key, rgb in pinhole_pictures(
         str(fits.input_root), {key: camera[row] for row, key in enumerate(keys)}
     ):
-        names[key] = f"{_stem(*key)}.jpg"
+        names[key] = f"{picture_stem(*key)}.jpg"
         write_picture(path_inside(folder / _IMAGES, names[key]), rgb)
     if missing := next((key for key in keys if key not in names), None):
         raise InputError(
-            f"These labels need an undistorted picture file for each row, and {_stem(*missing)!r} cannot be read"
+            f"These labels need an undistorted picture file for each row, and {picture_stem(*missing)!r} cannot be read"
             f" from {str(fits.input_root)!r}."
         )
     return without_distortion(fits).with_arrays(

@@ -133,7 +133,7 @@ class RunFolder:
         views = fits.per_view()
         groups: dict[str, list[int]] = {}
         for row in np.flatnonzero(views.ok):
-            groups.setdefault(_stem(views.image[row], views.frame[row]), []).append(row)
+            groups.setdefault(picture_stem(views.image[row], views.frame[row]), []).append(row)
 
         def draw(stem: str) -> None:
             rows = views[groups[stem]]
@@ -151,12 +151,12 @@ class RunFolder:
         for batch in np.array_split(rows[:limit], max(1, min(limit, len(rows)) // 32)):
             some = fits[batch]
             for one, vertices in zip(some, some.vertices(), strict=True):
-                stem = _stem(one.image.flat[0], one.frame.flat[0])
+                stem = picture_stem(one.image.flat[0], one.frame.flat[0])
                 write_mesh(self.file(f"meshes/{stem}.{one.person_id[0]}.ply"), vertices, fits.body().faces)
         return len(rows)
 
 
-def _stem(image: str, frame: int) -> str:
+def picture_stem(image: str, frame: int) -> str:
     """The whole name stays, so that a.jpg and a.png do not collide."""
     is_photo = PurePosixPath(image).suffix.lower() in PHOTO_SUFFIXES
     return image if is_photo and not frame else f"{image}.{frame:06d}".lstrip(".")
