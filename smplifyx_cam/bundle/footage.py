@@ -8,8 +8,6 @@ from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 
-from PIL import Image
-
 from smplifyx_cam.detect import Detector, load_detector
 from smplifyx_cam.detect.follow import follow_people
 from smplifyx_cam.errors import InputError
@@ -18,8 +16,6 @@ from smplifyx_cam.io.images import Photo, read_photo
 from smplifyx_cam.io.video import Frame, TruncatedVideo, Video
 from smplifyx_cam.keypoints import People, open_keypoints
 from smplifyx_cam.keypoints.video_files import open_video_keypoints
-
-_ORIENTATION_OF_TURNS = (1, 6, 3, 8)
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,7 @@ class Footage:
         try:
             for frame, people in self._frames(self.video, interval_s):
                 shot = Shot(self.video.path, frame.number, frame.time_s, frame.size, frame.turns, people)
-                yield shot, partial(_as_photo, frame)
+                yield shot, frame.photo
         except TruncatedVideo as error:
             self.problems.append((self.video.path, error))
 
@@ -98,7 +94,7 @@ class Footage:
             frames = (max(group, key=lambda frame: frame.sharpness) for _, group in groups)
         for frame in frames:
             try:
-                yield frame, files.people(frame.number, frame.size, _ORIENTATION_OF_TURNS[frame.turns])
+                yield frame, files.people(frame.number, frame.size, frame.orientation)
             except InputError as error:
                 self.problems.append((f"{video.path}, frame {frame.number}", error))
 
@@ -120,10 +116,6 @@ class Footage:
                 Shot(path, 0, float(index), photo.size, quarter_turns(photo.orientation), people),
                 partial(_itself, photo),
             )
-
-
-def _as_photo(frame: Frame) -> Photo:
-    return Photo(frame.rgb, Image.Exif(), _ORIENTATION_OF_TURNS[frame.turns])
 
 
 def _itself(photo: Photo) -> Photo:
