@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.transform import Rotation
 
 from smplifyx_cam import InputError, fit_keypoints, fit_motion
 from smplifyx_cam.body.files import open_body
 from smplifyx_cam.body.measures import height_m
+from smplifyx_cam.body.skeleton import JOINT
+from smplifyx_cam.contact.spheres import spheres_of
+from smplifyx_cam.fitting.rebuild import bodies_of
 from smplifyx_cam.layouts import COCO17, mirrored, point_names
 from smplifyx_cam.video.config import load_video_config
 from smplifyx_cam.video.smoothness import BandedSystem, Clock, Smoothness
@@ -193,3 +197,17 @@ def test_the_banded_step_is_the_dense_one(held):
     zero, derivatives = torch.zeros((frames - held) * unknowns, **options), torch.autograd.functional
     expected = -torch.linalg.solve(derivatives.hessian(energy, zero), derivatives.jacobian(energy, zero))
     assert_allclose(system.solve(held)[held:].flatten(), expected, atol=1e-8)
+
+
+def test_a_hand_is_kept_out_of_the_body():
+    """The keypoints are of a forearm that passes through the belly."""
+    motion = stroll(TIME_S[:20], 0.3)
+    motion.rotvec[:, JOINT["left_shoulder"]] = Rotation.from_euler("zy", (-1.3, -1.35)).as_rotvec()
+    motion.rotvec[:, JOINT["left_elbow"], 1] = -1.3
+    truth, spheres = motion.staged(open_body(), 0.5), spheres_of(open_body(), torch.device("cpu"))
+    plain, apart = (
+        fit_motion(filmed(truth, 1), CAMERA, collisions=collisions) for collisions in (False, True)
+    )
+    depth_m = [spheres.overlaps(bodies_of(fits), 1).depth_m.mean() for fits in (plain, apart)]
+    assert depth_m[1] < 0.7 * depth_m[0] and depth_m[0] > 0.012
+    assert miss_px(apart, truth).mean() < 5

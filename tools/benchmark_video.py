@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from itertools import chain, cycle, islice
 from pathlib import Path
 
@@ -20,6 +21,9 @@ from smplifyx_cam.io.video import Video
 from smplifyx_cam.layouts import LIMB_POINTS, point_names, take_points
 from smplifyx_cam.metrics import aligned_error_m, centred_error_m, mean_distance_m
 from smplifyx_cam.render.panorama import view_of_panorama
+from smplifyx_cam.render.shading import vertex_normals
+from smplifyx_cam.synthetic.outfits import draped
+from smplifyx_cam.synthetic.scenes import Scene
 from tools.footage import write_clip, write_keypoints
 from tools.motions import CAMERA, FPS, Performance, acceleration_error, filmed, hand_held, stroll
 from tools.real_sets import R_YUP_ZUP, rig_cameras
@@ -84,6 +88,50 @@ def real(data, _):
         both = (limbs(fits.keypoints3d, "body25b") for fits in (alone[rows.frame], rows))
         scores.append([[acceleration_error(p, 0, 60), *errors(p, truth[rows.frame])[1:]] for p in both])
     compare("Pose2Sim, each view alone", scores)
+
+
+def _kept_ids(fits, truths, camera):
+    """Whether there are two tracks, and each is nearer to its own person in its first and last ten frames."""
+    owners = []
+    for track in (fits[fits.ok & (fits.person_id == person)] for person in np.unique(fits.person_id)):
+        ends = track[np.r_[:10, -10:0] % len(track)]
+        found = ends.camera.project(limbs(ends.keypoints3d, str(fits.layout)))
+        apart = [mean_distance_m(found, camera.project(limbs(t["keypoints3d"][ends.frame]))) for t in truths]
+        owners.append(np.unique(np.argmin(apart, 0)).tolist())
+    return sorted(owners) == [[0], [1]]
+
+
+def _rendered(truths, camera, random):
+    body, scene = open_body(), None
+    for frame in range(len(truths[0]["joints"])):
+        people = {key: np.stack([truth[key][frame] for truth in truths]) for key in truths[0]}
+        scene, vertices = scene or Scene.around(body, people, camera, random), body.vertices(people)
+        normals = draped(body, np.array([vertex_normals(mesh, body.faces) for mesh in vertices]))
+        yield replace(scene, people=people, vertices=vertices, normals=normals).photograph(camera)[0]
+
+
+def crossing(_, seed):
+    """Two walkers of one build pass each other. Of their keypoints, the farther one's are dropped meanwhile."""
+    random, time_s, kept = np.random.default_rng(seed), np.arange(75) / FPS, {"keypoints": [], "pixels": []}
+    for source in ["keypoints"] * 20 + ["pixels"] * 3:
+        paths = ((np.pi / 2, 4.0), (-np.pi / 2, random.uniform(4.5, 5.5)))
+        truths = [
+            stroll(time_s + random.uniform(), random.uniform(0.7, 1.5)).staged(
+                open_body(), heading + random.uniform(-0.3, 0.3), distance_m
+            )
+            for heading, distance_m in paths
+        ]
+        if source == "keypoints":
+            camera, keypoints = CAMERA, np.stack([filmed(t, seed=random.integers(2**31)) for t in truths], 1)
+            keypoints[np.abs(np.diff(keypoints[:, :, 11, 0])[:, 0]) < 80, 1] = 0
+            fits = fit_motion(keypoints, camera, body="open")
+        else:
+            camera = hand_held(time_s, (800, 450), 0)[0]
+            with tempfile.TemporaryDirectory() as name:
+                write_clip(Path(name, "a.mp4"), _rendered(truths, camera, random), FPS)
+                fits = fit_video(Path(name, "a.mp4"), body="open", detector="builtin")
+        kept[source].append(_kept_ids(fits, truths, camera))
+    print("Crossings with both ids kept:", {source: f"{sum(k)} of {len(k)}" for source, k in kept.items()})
 
 
 def _gravity_error_deg(camera, truth):
@@ -193,7 +241,7 @@ def pixels(data, _):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, real, cameras, speed, memory, pixels)}
+    parts = {part.__name__: part for part in (accuracy, real, crossing, cameras, speed, memory, pixels)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -24,9 +24,11 @@ def tone_mapped(rgb16: NDArray, transfer: int) -> NDArray[np.uint8]:
     """(height, width, 3) of 16-bit signal. Shades up to near paper white are kept, and highlights roll off."""
     linear: NDArray = _to_linear(transfer).take(rgb16)
     if transfer == HLG:  # its display gamma acts on the luminance; on each channel it would redden skin
-        gain = _hlg_gain().take(cv2.transform(linear, _BT2020_LUMINANCE))
+        luminance: NDArray = cv2.transform(linear, _BT2020_LUMINANCE)
+        gain = _hlg_gain().take(luminance)
         linear = cv2.multiply(linear, cv2.cvtColor(gain, cv2.COLOR_GRAY2RGB), scale=1 / _UNIT_GAIN)
-    return _to_srgb().take(cv2.transform(linear, _BT2020_TO_BT709))
+    linear = cv2.transform(linear, _BT2020_TO_BT709)
+    return _to_srgb().take(linear)
 
 
 @cache

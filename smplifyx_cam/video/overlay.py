@@ -20,6 +20,7 @@ from smplifyx_cam.video.footage import evenly
 OVERLAY_NAME = "overlay.mp4"
 _BRIDGED_OPACITY = 0.45
 _ABOVE_HEAD_M = (0, 0.25, 0)
+_FONT = (cv2.FONT_HERSHEY_SIMPLEX, 0.7)
 _STILL_EVERY_S = 1.0
 _SKINNED_AT_ONCE = 16
 
@@ -69,7 +70,8 @@ def _draw(rows: Fits, vertices: NDArray, rgb: NDArray) -> NDArray:
         Figures.of(rows[~rows.bridged], vertices[~rows.bridged]).paint(rgb, camera)
     above_heads = np.nan_to_num(camera.project(rows.joints[:, JOINT["head"]] + _ABOVE_HEAD_M))
     for person, place in zip(rows.person_id, above_heads.clip(30, camera.image_size - 30), strict=True):
-        label = (str(person), (round(place[0]) - 8, round(place[1])), cv2.FONT_HERSHEY_SIMPLEX, 0.9)
-        cv2.putText(rgb, *label, (20, 20, 20), 6, cv2.LINE_AA)
-        cv2.putText(rgb, *label, (255, 255, 255), 2, cv2.LINE_AA)
+        (width, height), _ = cv2.getTextSize(str(person), *_FONT, 1)
+        left, bottom = round(place[0] - width / 2), round(place[1])
+        cv2.rectangle(rgb, (left - 4, bottom - height - 2), (left + width + 4, bottom + 4), (30, 34, 40), -1)
+        cv2.putText(rgb, str(person), (left, bottom), *_FONT, (255, 255, 255), 1, cv2.LINE_AA)
     return rgb
