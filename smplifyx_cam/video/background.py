@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
 from smplifyx_cam.geometry.camera import Camera
+from smplifyx_cam.metrics import best_rotation
 
 _CORNERS, _LEAST_CORNERS, _LEAST_CORNER_STRENGTH = 80, 10, 3e-4
 _BOX_MARGIN = 0.15
@@ -23,47 +23,46 @@ class Background:
         self.moves = False
         self.strayed = 0.0
         """The length of the background's path, in shares of the diagonal."""
-        self._steps: list[NDArray] = []
-        self._anchor: NDArray | None = None
-        self._corners, self._since_anchor, self._seen_s = np.zeros((0, 2), np.float32), np.eye(3), 0.0
+        self._matches: list[tuple[int, NDArray] | None] = []
+        """For each frame, its anchor and corners (2, n, 2) there and here, in shares of the picture's sides."""
+        self._anchor, self._anchor_frame, self._seen_s = np.zeros((0, 0), np.uint8), 0, 0.0
+        self._corners = self._expected = np.zeros((0, 2), np.float32)
 
     def add(self, small: NDArray, boxes: NDArray, time_s: float) -> None:
         """`boxes` are the people's, in the pixels of this small copy."""
-        grey, step = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), np.eye(3)
-        diagonal = np.hypot(*grey.shape)
+        grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+        free, size = _outside(boxes, grey.shape), np.array(grey.shape[::-1], np.float32)
         renew = len(self._corners) < _LEAST_CORNERS
-        found = None if renew else self._find(grey, _outside(boxes, grey.shape))
-        if found is not None:
-            step = found @ np.linalg.inv(self._since_anchor)
-            self._since_anchor, self._seen_s = found, time_s
-            shift = np.linalg.norm(_moved(self._corners, found) - self._corners, axis=1).mean() / diagonal
-            self.moves |= bool(shift > _STILL)
+        pairs = None if renew else self._find(grey, free)
+        self._matches.append(None if pairs is None else (self._anchor_frame, (pairs + 0.5) / size))
+        if pairs is not None:
+            shift = np.linalg.norm(self._expected - self._corners, axis=1).mean() / np.hypot(*size)
+            self.moves, self._seen_s = self.moves or bool(shift > _STILL), time_s
             if renew := shift > _NEW_ANCHOR:
                 self.strayed += shift
         elif not renew and (self.moves or time_s - self._seen_s > _HIDDEN_S):
             self.moves = renew = True
             self.strayed += _NEW_ANCHOR
-        centre = (np.array(grey.shape[::-1]) - 1) / 2
-        shift_x, shift_y = (_moved(centre, step) - centre) / diagonal
-        self._steps.append(np.array([shift_x, shift_y, np.arctan2(step[1, 0], step[0, 0])]))
         if renew:
-            self._anchor, self._since_anchor, self._seen_s = grey, np.eye(3), time_s
-            self._corners = _corners(grey, _outside(boxes, grey.shape))
+            self._anchor, self._anchor_frame, self._seen_s = grey, len(self._matches) - 1, time_s
+            self._corners = self._expected = _corners(grey, free)
 
     def turns(self, lens: Camera) -> NDArray:
         """(frames, 3, 3): from the first frame's camera axes to each frame's. It drifts, the more with parallax."""
-        shift_x, shift_y, twist = np.array(self._steps).T
-        per_diagonal = np.hypot(*lens.image_size) / lens.K[1, 1]
-        steps = Rotation.from_rotvec(np.stack([-shift_y * per_diagonal, shift_x * per_diagonal, twist], 1))
-        turns = steps.as_matrix()
-        for frame in range(1, len(turns)):
-            turns[frame] = turns[frame] @ turns[frame - 1]
+        turns = np.tile(np.eye(3), (len(self._matches), 1, 1))
+        for frame, match in enumerate(self._matches):
+            if match is None:
+                turns[frame] = turns[max(frame - 1, 0)]
+                continue
+            rays = np.nan_to_num(lens.rays(match[1] * lens.image_size - 0.5))
+            turns[frame] = (
+                best_rotation(*rays / np.linalg.norm(rays, axis=-1, keepdims=True).clip(1)) @ turns[match[0]]
+            )
         return turns
 
     def _find(self, grey: NDArray, free: NDArray) -> NDArray | None:
-        """The similarity (3, 3) from the anchor's pixels to these."""
-        assert self._anchor is not None
-        expected = _moved(self._corners, self._since_anchor).astype(np.float32)
+        """The anchor's corners that move as one (2, n, 2), there and here."""
+        expected = self._expected.copy()
         # Optical flow takes brightness to be constant, and a phone's exposure is not.
         alike = cv2.convertScaleAbs(grey, alpha=(self._anchor.mean() + 1) / (grey.mean() + 1))
         found, tracked, _ = cv2.calcOpticalFlowPyrLK(
@@ -78,11 +77,8 @@ class Background:
         )
         if matrix is None or agree.sum() < max(_LEAST_CORNERS / 2, kept.sum() / 4):
             return None
-        return np.vstack([matrix, (0, 0, 1)])
-
-
-def _moved(points: NDArray, similarity: NDArray) -> NDArray:
-    return points @ similarity[:2, :2].T + similarity[:2, 2]
+        self._expected = (self._corners @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
+        return np.stack([self._corners, found])[:, kept][:, agree[:, 0] > 0]
 
 
 def _outside(boxes: NDArray, shape: tuple[int, ...]) -> NDArray:
