@@ -139,7 +139,7 @@ def test_a_checkpoint_in_a_zip_is_installed_and_its_code_is_not_run(tmp_path):
 
 
 def test_an_installed_regressor_starts_the_fit_and_bad_rows_keep_their_reasons(tmp_path, annotated):
-    truth, content, options = annotated
+    _, content, options = annotated
     install(tmp_path, "spec")
     content = json.loads(content)
     people = content["annotations"]

@@ -76,7 +76,7 @@ def best_output(body, kind, examples):
             [(miss(cam + 1e-3 * step[:, None]) - miss(cam)) / 1e-3 for step in torch.eye(3)], -1
         )
         cam = cam - torch.linalg.lstsq(slopes, miss(cam)[..., None]).solution[..., 0].T
-    return Output(rotations, betas, cam)
+    return Output(rotations[:, :, :2], betas, cam)
 
 
 @pytest.mark.parametrize("on", ["open", "smpl"])
@@ -86,7 +86,7 @@ def test_a_varied_crops_body_projects_onto_its_keypoints_only_under_the_whole_ca
     miss = {}
     for name in ("spec", "hmr-cf", "hmr-c", "spin"):
         terms = losses(body, KINDS[name], best_output(body, KINDS[name], examples), examples)
-        assert terms["joints"] == terms["pose"] == terms["shape"] == 0
+        assert terms["joints"] + terms["pose"] + terms["shape"] < 1e-10
         miss[name] = terms["keypoints"].sqrt().item()
     # A mirrored body is not quite the same body.
     assert max(miss["spec"], miss["hmr-cf"]) < (0.002 if on == "open" else 0.01)
@@ -157,7 +157,7 @@ def test_a_resumed_run_equals_an_unbroken_one(scenes, tmp_path, monkeypatch):
         if step == 2:
             raise KeyboardInterrupt
 
-    schedule = Schedule(4, 1e-3, 1.0)
+    schedule = Schedule(4, 1e-3, 3e-4, 1.0)
     whole = train(small_task([scenes]), schedule, tmp_path / "whole.ckpt", CPU)
     monkeypatch.setattr("smplifyx_cam.training.loop._SAVE_EVERY_S", 0)
     with pytest.raises(KeyboardInterrupt):

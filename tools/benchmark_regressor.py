@@ -120,7 +120,9 @@ def tuned_reprojection(regressor: Regressor, truth: Fits, tuning: Tuning) -> tup
     keypoints[..., :2] = in_crop(keypoints[..., :2], centre_px, side_px)
     crops, body = crops_of(truth, regressor.card.crop_px), truth.body()
     tuned, loss = fine_tune(regressor, body, crops, keypoints, np.arange(len(truth)), tuning)
-    output = Output(*(bl.first_to_last(torch.tensor(a)) for a in (tuned.rotations, tuned.betas, tuned.cam)))
+    output = Output(
+        *(bl.first_to_last(torch.tensor(a)) for a in (tuned.rotations[..., :2], tuned.betas, tuned.cam))
+    )
     pixels = weak_perspective(regressor.card, body, output).permute(2, 0, 1).numpy()
     pixels = centre_px[:, None] + pixels * side_px[:, None, None] / 2
     return reprojection_error(truth.keypoints2d, pixels, truth.bbox), loss

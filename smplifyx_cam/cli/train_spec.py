@@ -48,7 +48,7 @@ def train_spec(
     from smplifyx_cam.run.progress import progress_bar
     from smplifyx_cam.training.labelled_crops import read_sets
     from smplifyx_cam.training.loop import Schedule, train
-    from smplifyx_cam.training.spec import MOST_GRADIENT, SpecTask
+    from smplifyx_cam.training.spec import MOST_GRADIENT, MOST_HEAD_RATE, SpecTask
     from smplifyx_cam.training.trunks import starting_trunk
 
     kind_named(kind)
@@ -78,7 +78,9 @@ def train_spec(
                 print(f"step {step}: loss {sum(recent) / len(recent):.4f}", flush=True)
                 recent.clear()
 
-        errors = train(task, Schedule(steps, learning_rate, MOST_GRADIENT), out, chosen, workers, show)
+        errors = train(
+            task, Schedule(steps, learning_rate, MOST_HEAD_RATE, MOST_GRADIENT), out, chosen, workers, show
+        )
     for name, error in errors.items():
         print(f"{name} against the held-out labels: {error:.1f} mm")
     print(f"It is for the {labels_body.name} body. Use it with `--init {out}`, or `models add {out}`.")

@@ -18,11 +18,16 @@ _ROUNDS = 3
 class Output(NamedTuple):
     """People are on the last axis."""
 
-    rotations: Tensor
-    """(24, 3, 3, B): SMPL's local rotations."""
+    columns: Tensor
+    """(24, 3, 2, B): each rotation's first two columns, before they are made orthonormal."""
     betas: Tensor
     cam: Tensor
     """(3, B): s, tx, ty."""
+
+    @property
+    def rotations(self) -> Tensor:
+        """(24, 3, 3, B): SMPL's local rotations."""
+        return bl.columns_to_matrix(*self.columns.unbind(2))
 
 
 class Head(nn.Module):
@@ -46,8 +51,7 @@ class Head(nn.Module):
         for _ in range(_ROUNDS):
             x = self.fc2(self.fc1(torch.cat([feature, pose, shape, cam, *[camera] * self.sees_camera], 1)))
             pose, shape, cam = pose + self.decpose(x), shape + self.decshape(x), cam + self.deccam(x)
-        columns = bl.first_to_last(pose).unflatten(0, (JOINTS, 3, 2)).unbind(2)
-        return Output(bl.columns_to_matrix(*columns), shape.T, cam.T)
+        return Output(bl.first_to_last(pose).unflatten(0, (JOINTS, 3, 2)), shape.T, cam.T)
 
 
 class Hmr(nn.Module):
@@ -71,7 +75,6 @@ class Hmr(nn.Module):
     def forward(self, images: Tensor, camera: Tensor) -> Output:
         """Normalised crops (B, 3, side, side), and (B, 7): the first two columns of R, row by row, and vfov."""
         feature = self.backbone(images).float().mean((2, 3))
-        with torch.autocast(
-            images.device.type, enabled=False
-        ):  # bfloat16 would round angles to half a degree
+        # bfloat16 would round angles to half a degree.
+        with torch.autocast(images.device.type, enabled=False):
             return self.head(feature, camera)

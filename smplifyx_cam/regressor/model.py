@@ -42,8 +42,8 @@ class Prediction:
         )
 
     def fill(self, rows: NDArray | int, output: Output) -> None:
-        for array, values in zip((self.rotations, self.betas, self.cam), output, strict=True):
-            array[rows] = bl.last_to_first(values.detach()).cpu().numpy()
+        for name in ("rotations", "betas", "cam"):
+            getattr(self, name)[rows] = bl.last_to_first(getattr(output, name).detach()).cpu().numpy()
 
     @property
     def in_front(self) -> NDArray:

@@ -36,13 +36,16 @@ class Task(Protocol):
 class Schedule:
     steps: int
     learning_rate: float
+    most_head_rate: float = math.inf
+    """The weights under `head` learn no faster than this."""
     most_gradient: float | None = None
     """A longer gradient is cut to this norm."""
 
-    def rate(self, step: int) -> float:
+    def rate(self, step: int, head: bool = False) -> float:
         """A linear warm-up, then half a cosine."""
+        peak = min(self.learning_rate, self.most_head_rate) if head else self.learning_rate
         warmth = min(1, (step + 1) / (_WARM_UP_SHARE * self.steps))
-        return self.learning_rate * warmth * (1 + math.cos(math.pi * step / self.steps)) / 2
+        return peak * warmth * (1 + math.cos(math.pi * step / self.steps)) / 2
 
 
 def train(
@@ -59,7 +62,11 @@ def train(
     prefix "model.", as in the Lightning checkpoints of SPEC.
     """
     network = task.network.to(device)
-    optimiser = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], fused=True)
+    groups: list[dict[str, Any]] = [{"params": [], "head": False}, {"params": [], "head": True}]
+    for name, parameter in network.named_parameters():
+        if parameter.requires_grad:
+            groups[name.startswith("head.")]["params"].append(parameter)
+    optimiser = torch.optim.AdamW(groups, fused=True)
     recipe = task.recipe | vars(schedule)
     done = _resume(checkpoint, network, optimiser, recipe) if checkpoint.exists() else 0
 
@@ -71,7 +78,8 @@ def train(
     saved_at = time.monotonic()
     network.train()
     for batch in _batches(task, range(done, schedule.steps), workers):
-        optimiser.param_groups[0]["lr"] = schedule.rate(done)
+        for group in optimiser.param_groups:
+            group["lr"] = schedule.rate(done, group["head"])
         with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
             loss = task.loss(batch, device)
         if not loss.isfinite():

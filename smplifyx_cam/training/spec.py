@@ -30,6 +30,8 @@ WEIGHTS = {"joints": 5.0, "keypoints": 5.0, "pose": 1.0, "shape": 0.001}
 """The lambdas of Eq. 4 to 6. Each is on a mean of squares."""
 MOST_GRADIENT = 1.0
 """A rotation whose six numbers pass near zero has a gradient that would stall Adam for long after."""
+MOST_HEAD_RATE = 3e-4
+"""The head feeds on its own output, and at a higher learning rate its rounds oscillate."""
 SKELETON = tuple(f"joint:{name}" for name in BODY_JOINTS)
 _ASSUMED_FOCAL_PX = 5000.0
 _START_SCALE = 0.9
@@ -77,7 +79,8 @@ def losses(body: Body, kind: Kind, output: Output, examples: Examples) -> dict[s
     return {
         "joints": (joints - from_pelvis(body, SKELETON, rotations, betas)).square().mean(),
         "keypoints": (keypoints[:, 2:] * miss.square()).mean(),
-        "pose": (output.rotations - rotations).square().mean(),
+        # On the network's own numbers: a loss on rotations alone lets them grow until nothing moves them.
+        "pose": (output.columns - rotations[:, :, :2]).square().mean(),
         "shape": (output.betas - betas).square().mean(),
     }
 
@@ -97,7 +100,8 @@ def errors_mm(network: Hmr, body: Body, kind: Kind, batches: Iterable[Examples])
     mean_pose = joints(bl.columns_to_matrix(*head.init_pose.view(-1, 3, 2, 1).unbind(2)), head.init_shape.T)
     for examples in batches:
         features, R = torch.tensor(examples.cameras.features, device=device), examples.cameras.R
-        own = joints(*network(imagenet_input(examples.crops, device), features)[:2])
+        output = network(imagenet_input(examples.crops, device), features)
+        own = joints(output.rotations, output.betas)
         truth = joints(_tensor(examples.rotations, device), _tensor(examples.betas, device)) @ R
         rows.append(
             {
