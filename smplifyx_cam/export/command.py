@@ -70,7 +70,7 @@ def export_fits(
 ) -> Exported:
     """No file appears in `folder` until all are written. `overwrite` replaces an earlier export in this format."""
     folder, selection, options = Path(folder), selection or Selection(), options or Options()
-    gravity_known = fits.arrays.get("camera_knows_gravity", np.ones(1, bool)).any()
+    gravity_known = "camera_knows_gravity" not in fits or bool(fits.camera_knows_gravity.any())
     check_export(format, fits.body(), folder, selection, options, overwrite, gravity_known)
     chosen = format_named(format)
     keep, left_out = _select(fits, selection, chosen)
@@ -147,8 +147,8 @@ def _select(fits: Fits, selection: Selection, format: Format) -> tuple[NDArray, 
     if format.needs_gravity and not selection.allow_prior_cameras and "camera_knows_gravity" in fits:
         passes["whose camera is only the prior (see --allow-prior-cameras)"] = fits.camera_knows_gravity
     if format.needs_keypoints:
-        passes["without keypoints"] = (fits.keypoints2d[..., 2] > 0).any(
-            tuple(range(1, fits.keypoints2d.ndim - 1))
+        passes["without keypoints"] = np.isin(
+            np.arange(len(fits)), np.nonzero(fits.keypoints2d[..., 2] > 0)[0]
         )
     if selection.rejected:
         passes[f"rejected in {selection.rejected}"] = ~rejected_rows(fits, selection.rejected)
