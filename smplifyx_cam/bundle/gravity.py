@@ -23,6 +23,9 @@ ASKED_DOUBT = np.radians(15)
 """The doubt about gravity under which the network is asked for its own opinion."""
 _POSE_OPINIONS = 2.0
 """People lean the same way in every view and frame, so all sightings together count as this many."""
+_CUE_OPINIONS, _WALK_OPINIONS = 6.0, 5.0
+"""Likewise: pictures of one place share its slopes, and an arm rises and sinks slowly."""
+_WALK_HEIGHT_SIGMA_M = 0.1
 
 
 def pose_forms(view: View) -> tuple[NDArray, NDArray]:
@@ -33,6 +36,18 @@ def pose_forms(view: View) -> tuple[NDArray, NDArray]:
     slope = np.tan((turn * sigma**-2 / gained).clip(-1, 1))
     forms = (np.cross(UP, as_array(view.level_axes)) - slope[..., None] * UP) * np.sqrt(gained)[..., None]
     return forms.reshape(-1, 3), np.full(2 * len(forms), min(1, _POSE_OPINIONS / len(forms)))
+
+
+def cue_shares(forms: NDArray) -> NDArray:
+    """For the cameras' own estimates, two forms each."""
+    return np.full(len(forms), min(1, 2 * _CUE_OPINIONS / len(forms)))
+
+
+def walk_forms(position: NDArray) -> tuple[NDArray, NDArray]:
+    """A carried camera (V, 3) stays at about one height, unless its path shows otherwise; and each form's share."""
+    path = position - position.mean(0)
+    off_plane_m = np.linalg.svdvals(path)[-1] / np.sqrt(len(path))
+    return path / max(_WALK_HEIGHT_SIGMA_M, 2 * off_plane_m), np.full(len(path), _WALK_OPINIONS / len(path))
 
 
 def likeliest_up(forms: NDArray, shares: NDArray | float, near: NDArray) -> tuple[NDArray, float]:
