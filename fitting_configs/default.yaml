@@ -36,14 +36,14 @@ hands:
   least_px: 16
   root_sigma_deg: [80, 35, 45]
   shift_sigma_m: 0.04
-  size_sigma: 0.10
+  size_sigma: 0.07
   starts_deg: [[0, 0, 35], [0, 0, -35], [80, 0, 35], [80, 0, -35], [-80, 0, 35], [-80, 0, -35]]
   search_steps: 4
   search_noise_scale: 2.5
   steps: 8
   most_error: 0.12
-  facing_sigma_deg: 3
-  anchor_sigma_m: 0.005
+  facing_sigma_deg: 2
+  anchor_sigma_m: 0.003
   freed_deg: {elbow: [35, 0, 0], wrist: [35, 15, 30]}
 face:
   sigma_m: 0.0015
@@ -60,7 +60,7 @@ face:
   steps: 4
   most_error: 0.08
   facing_sigma_deg: 2
-  anchor_sigma_m: 0.005
+  anchor_sigma_m: 0.003
   freed_deg: {neck: [4, 4, 4], head: [8, 8, 8]}
 meeting_steps: 8
 # Only when collisions are asked for, and only for people who have one.

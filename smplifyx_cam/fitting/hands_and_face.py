@@ -33,6 +33,7 @@ from smplifyx_cam.solver.batch import put, take
 from smplifyx_cam.solver.problem import Linearisation, Prior, solve
 from smplifyx_cam.solver.terms import Bodies, Term
 from smplifyx_cam.solver.turn_terms import Orientations
+from smplifyx_cam.start.view import to_plane
 
 # A part that lands this many standard deviations from where the body has it is somebody else's, or nothing.
 _STRAY_SIGMAS = 4.0
@@ -140,8 +141,11 @@ def guiding_terms(
 ) -> list[Term]:
     """What the fitted parts say of the body: which way each wrist and the head face, and where they are."""
     device, names = sighting.device, tuple(name for fit in parts for name in fit.part.anchors)
-    rig, sigmas = rig_for(body, names, device), []
+    rig, sigmas, targets = rig_for(body, names, device), [], []
     for fit in parts:
+        # The fitted anchors have all the part's points behind them. The detected ones may be hidden knuckles.
+        points = part_model(body, fit.part, device).rig.pose(fit.bodies.rotations, fit.bodies.shape).points
+        targets.append(points[[*map(fit.part.points.index, fit.part.anchors)]] + fit.bodies.origin)
         noise = part_noise(config, fit.part, fit.settings.anchor_sigma_m)
         sigma_px = sighting.observed(fit.part.anchors).sigma_px(noise, -fit.bodies.origin[2])
         sigmas.append(sigma_px.where(fit.fitted, torch.inf))
@@ -153,7 +157,8 @@ def guiding_terms(
         torch.stack([fit.bodies.rotations[0] for fit in parts]),
         torch.stack([fit.fitted / np.radians(fit.settings.facing_sigma_deg).item() for fit in parts]),
     )
-    return [reprojection(rig, sighting.observed(names), torch.cat(sigmas)), facing]
+    anchors = replace(sighting.observed(names), plane=to_plane(torch.cat(targets)))
+    return [reprojection(rig, anchors, torch.cat(sigmas)), facing]
 
 
 def met(parts: Sequence[FittedPart], terms: Sequence[Term], solution: Solution, steps: int) -> Solution:
