@@ -8,7 +8,8 @@ keypoints:
   }
   sigma_px: 0.6
   confidence_power: 1.5
-independent_sightings: 60
+independent_sightings: 6
+placement_sightings: 150
 height_sigma_m: 0.002
 start:
   - {free: [cameras], steps: 2, noise_scale: 4}

@@ -42,6 +42,8 @@ class BundleConfig(Settings):
     keypoints: KeypointNoise
     independent_sightings: Positive
     """A detector's errors repeat from frame to frame, so more sightings than this do not outweigh the priors."""
+    placement_sightings: Positive | None = None
+    """The same for the keypoints' placements on the body, which are there to take up those errors."""
     height_sigma_m: Positive
     mass_sigma_kg: Positive = 0.2
     presented_sigma_deg: Positive = 10.0

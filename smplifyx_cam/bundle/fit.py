@@ -172,17 +172,19 @@ class Bundle:
         ups = (self.cues.camera.R[:, None, :, 1] @ self.camera.R)[self.used_views, 0]
         return gravity.likeliest_up(self._cue_forms(), 1.0, ups.sum(0))[0]
 
-    def level(self) -> None:
-        """Turn the world upright."""
+    def level(self, walked: bool = False) -> None:
+        """Turn the world upright. If the views are of a camera that was `walked` about, its path counts too."""
         if self.cues.exact:
             return
         some = take(self.sightings, torch.as_tensor(spread_over(len(self.sightings), _GRAVITY_SIGHTINGS)))
         view, pose = some.view.cpu().numpy(), some.pose.cpu().numpy()
         for _ in range(3):
             asked = self.setup.sighting(self.keypoints[view, pose], self.camera[view], gravity.ASKED_DOUBT)
-            (people, shares), cues = gravity.pose_forms(asked.view), self._cue_forms()
-            shares = np.concatenate([shares, np.ones(len(cues))])
-            up, sigma = gravity.likeliest_up(np.concatenate([people, cues]), shares, gravity.UP)
+            cues = self._cue_forms()
+            evidence = [gravity.pose_forms(asked.view), (cues, gravity.cue_shares(cues))]
+            evidence += [gravity.walk_forms(self.camera.position)] if walked else []
+            forms, shares = (np.concatenate(part) for part in zip(*evidence, strict=True))
+            up, sigma = gravity.likeliest_up(forms, shares, gravity.UP)
             self.scene = gravity.moved(self.scene, gravity.uprighting(up), np.zeros(3))
             if np.arccos(min(up[1], 1)) < gravity.ASKED_DOUBT / 3:
                 break
@@ -215,9 +217,9 @@ class Bundle:
         cameras, energy = resect(points, cameras, self._noisy(sightings))
         return cameras, np.where(usable.any(1), energy.cpu().numpy(), np.inf).reshape(views, count)
 
-    def _weight(self, group: Tensor, groups: int) -> Tensor:
+    def _weight(self, group: Tensor, groups: int, independent: float | None = None) -> Tensor:
         count = summed(torch.ones_like(self.sightings.focal_px), group, groups)
-        return (count / self.setup.config.independent_sightings).clamp_min(1)
+        return (count / (independent or self.setup.config.independent_sightings)).clamp_min(1)
 
     def _pose_prior(self, stage: BundleStage) -> PosePrior:
         floor = torch.hypot(stage.prior_floor * generic_spread(self.setup.device), self.slack)
@@ -235,13 +237,16 @@ class Bundle:
             bl.first_to_last(like.new_tensor(self.cues.up_forms * (not self.calibrated))),
             like.new_tensor(self._cue_up())[:, None],
             like.new_tensor(self.cues.camera.K[:, 1, 1]).log(),
-            like.new_tensor(precision / (len(sigma) if self.one_lens else 1)),
+            like.new_tensor(precision / (len(sigma) if self.one_lens else 1))
+            * self._weight(self.sightings.view, len(sigma)),
         )
 
     def problem(self, stage: BundleStage, terms: Sequence[Term] = ()) -> Problem:
         setup, scene, config = self.setup, self.scene, self.setup.config
         if stage.joint_limit_sigma_deg:
             terms = [*terms, JointLimits(np.radians(stage.joint_limit_sigma_deg).item())]
+        whose = scene.person[self.sightings.pose], scene.shapes.shape[1]
+        placement_share = self._weight(*whose, config.placement_sightings) / self._weight(*whose)
         return Problem(
             rig=setup.rig,
             sightings=self._noisy(self.sightings, stage.noise_scale),
@@ -250,9 +255,9 @@ class Bundle:
             terms=terms,
             pose_weight=self._weight(self.sightings.pose, len(scene.person)),
             shape_prior=ShapePrior(
-                setup.body, setup.known, (config.height_sigma_m, config.mass_sigma_kg), scene.origin
+                setup.body, setup.known, (config.height_sigma_m, config.mass_sigma_kg), placement_share
             ),
-            shape_weight=self._weight(scene.person[self.sightings.pose], scene.shapes.shape[1]),
+            shape_weight=self._weight(*whose),
             camera_prior=self._camera_prior(),
             free=set(stage.free) - ({"cameras", "focal"} if self.calibrated else set()),
             free_focal=torch.as_tensor(self.cues.log_focal_sigma > 0, device=setup.device),

@@ -119,10 +119,11 @@ class Measurements:
 class ShapePrior:
     """The unit normal over shape vectors (S, N), and the measurements."""
 
-    def __init__(self, body: Body, known: Measurements, sigmas: tuple[float, float], like: Tensor) -> None:
-        self.known, (self.height_sigma_m, self.mass_sigma_kg) = known, sigmas
-        self.height = like.new_tensor(height_basis(body))
-        self.mass = None if known.mass_kg is None else like.new_tensor(mass_form(body))
+    def __init__(self, body: Body, known: Measurements, sigmas: tuple[float, float], share: Tensor) -> None:
+        """`share` (N,) multiplies the precision of the keypoints' placements."""
+        self.known, (self.height_sigma_m, self.mass_sigma_kg), self.share = known, sigmas, share
+        self.height = share.new_tensor(height_basis(body))
+        self.mass = None if known.mass_kg is None else share.new_tensor(mass_form(body))
 
     def rows(self, shapes: Tensor) -> Tensor:
         """(N, rows, S + 1): each residual's slope, then its negative."""
@@ -131,6 +132,7 @@ class ShapePrior:
         eye = torch.eye(count, device=shapes.device).expand(people, -1, -1)
         first = (torch.arange(people, device=shapes.device) == 0)[:, None, None]
         rows = [torch.cat([eye, -shapes.T[..., None]], 2)]
+        rows[0][:, BETAS:] *= self.share.sqrt()[:, None, None]
 
         def add(slope: Tensor, miss: Tensor, sigma: float) -> None:
             slope = torch.nn.functional.pad(slope[:, 1:], (0, count - BETAS))
