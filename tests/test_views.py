@@ -15,6 +15,7 @@ from smplifyx_cam.views.crowd import Crowd
 from smplifyx_cam.views.rig import fit_crowd
 from tools.benchmark_mtp import limb_error_mm
 from tools.benchmark_views import balancing, pair_errors_deg
+from tools.real_sets import R_YUP_ZUP
 from tools.rigs import film, walker
 
 SIZE = (1920, 1080)
@@ -116,10 +117,16 @@ def test_wrong_arguments_are_refused(given, cause):
         fit_views(one_person(2)[0], **given)
 
 
-def test_cameras_in_millimetres_are_refused():
-    keypoints, camera, _ = one_person(3)
-    with pytest.raises(InputError, match="metres"):
-        fit_views(keypoints, Camera.from_opencv(*SIZE, camera.K, camera.R, 1000 * camera.t))
+def test_a_world_with_z_up_in_millimetres_is_declared_or_inferred():
+    keypoints, camera, truth = one_person(3)
+    theirs = Camera.from_opencv(*SIZE, camera.K, camera.R @ R_YUP_ZUP, 1000 * camera.t)
+    assert error_mm(fit_views(keypoints, theirs, up="z", unit="mm"), truth).mean() < 18
+    with pytest.warns(UserWarning, match="taken to be (z|mm),"):
+        assert error_mm(fit_views(keypoints, theirs, up=None, unit=None), truth).mean() < 18
+    with pytest.warns(UserWarning, match="suggest z"):
+        fit_views(keypoints, theirs, unit=0.001)
+    with pytest.raises(InputError, match="times life size"):
+        fit_views(keypoints, theirs)
 
 
 def gathering(frames, views, **faults):

@@ -31,6 +31,7 @@ from smplifyx_cam.views.crowd import Crowd
 from smplifyx_cam.views.job import ViewsJob, ViewsSettings
 from smplifyx_cam.views.rays import Rays
 from smplifyx_cam.views.rig import fit_crowd
+from smplifyx_cam.views.sync import find_offsets
 from tools import real_sets
 from tools.benchmark_mtp import angle_deg, limb_error_mm, run_parts
 from tools.motions import Performance
@@ -186,10 +187,12 @@ def _clip(options, name, random):
 
 
 def _gathering(options, frames, random):
-    """Three subjects about a metre from the middle, and two bystanders further out."""
+    """Three subjects about a metre from the middle, and two bystanders further out. The last dances backwards."""
     people = []
-    for index, radius_m in enumerate((1, 1, 1, 2, 2)):
-        points = _clip(options, random.choice(CLIPS), random)
+    for index, (name, radius_m) in enumerate(
+        zip([*random.permutation(CLIPS), "dance"], (1, 1, 1, 2, 2), strict=True)
+    ):
+        points = _clip(options, name, random)[:: -1 if index == len(CLIPS) else 1]
         points = points[random.integers(len(points) - frames) :][:frames]
         angle = 2 * np.pi * index / 3 + random.normal(0, 0.3) + (radius_m > 1)
         people.append(
@@ -246,6 +249,22 @@ def offsets(options):
         fits = fit_views([views[0][5:-5], views[1][:-10], views[2][10:]], image_sizes=(1920, 1080))
         found += list(fits.frame[0, 1:] == (5, -5))
     print(f"motion capture: {sum(found)} of {len(found)} offsets of 5 frames found exactly")
+    found = []
+    for cut in (0, 0, 5, 5, 20, 20) * 2:
+        truth, bystanders = _gathering(options, 75, random)
+        views = film(truth, 2, random, noise_px=4, missed=0.05, swapped=0.05, bystanders=bystanders).keypoints
+        crowd = Crowd.of(
+            [[People.of(frame, "coco17") for frame in own] for own in (views[0, cut:], views[1])], 1 / 30
+        )
+        found.append(crowd.offsets(ViewsSettings.max_offset)[1] - cut)
+    print(f"three people and bystanders, offsets of 0, 5 and 20: errors {np.array(found)}")
+    found = []
+    for cut in (0, 5, 60) * 4:
+        views = film(_clip(options, "jumping_jacks", random)[None], 2, random, noise_px=6).keypoints[:, :, 0]
+        found.append(
+            find_offsets([[views[0, cut:]], [views[1]]], "coco17", ViewsSettings.max_offset)[1] - cut
+        )
+    print(f"8 s of jumping jacks, offsets of 0, 5 and 60: errors {np.array(found)}")
     keypoints, camera, _ = balancing(options.data)
     for late in (1, 2, 3):
         shown = [own[:-5] if view == late else own[5:] for view, own in enumerate(keypoints)]

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from smplifyx_cam.fitting.single_view import keypoint_status
 from smplifyx_cam.keypoints.people import People, boxes_around
 from smplifyx_cam.keypoints.tracks import Tracker
-from smplifyx_cam.views.sync import find_offset, shifted
+from smplifyx_cam.views.sync import find_offsets, shifted
 
-_TRACKS_FOR_SYNC = 3
+_TRACKS_FOR_SYNC = 5
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,7 @@ class Crowd:
             ]
             for view, (keypoints, track) in enumerate(zip(self.keypoints, self.track, strict=True))
         ]
-        leader, most = self.shows.sum(1).argmax(), min(most, self.track.shape[1])
-        found = np.array(
-            [
-                0 if own is tracks[leader] else find_offset(tracks[leader], own, self.layout, most)
-                for own in tracks
-            ]
-        )
-        return found - found[0]
+        return find_offsets(tracks, self.layout, min(most, self.track.shape[1]))
 
     def delayed(self, delays: NDArray) -> Crowd:
         """With so many empty instants before each view's first."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from smplifyx_cam.body.model import Body
 from smplifyx_cam.bundle.config import BundleConfig, load_bundle_config
-from smplifyx_cam.bundle.fit import Setup, spread_over
+from smplifyx_cam.bundle.fit import Setup
 from smplifyx_cam.bundle.priors import CameraCues, Measurements
 from smplifyx_cam.devices import choose_device
 from smplifyx_cam.errors import InputError
@@ -22,10 +22,8 @@ from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.keypoints.checks import as_keypoints, check_inside_image
 from smplifyx_cam.model_store import load_body
 from smplifyx_cam.views.solve import fit_poses
-from smplifyx_cam.views.sync import find_offset, shifted
-from smplifyx_cam.views.world import POSSIBLE_SIZE, apparent_unit_m
-
-_FRAMES_FOR_THE_UNIT = 32
+from smplifyx_cam.views.sync import find_offsets, shifted
+from smplifyx_cam.views.world import Stated, find_world
 
 
 class RigFits(Fits):
@@ -61,6 +59,8 @@ def fit_views(
     layout: str = "coco17",
     *,
     image_sizes: ArrayLike | None = None,
+    up: str | None = "y",
+    unit: str | float | None = "m",
     height_m: float | None = None,
     person_id: ArrayLike | None = None,
     max_offset: int = 60,
@@ -70,9 +70,10 @@ def fit_views(
 ) -> RigFits:
     """Fit one person's keypoints (views, frames, K, 3), or (views, K, 3) for one instant.
 
-    `cameras` (a y-up world, in metres) stay fixed. With `image_sizes` instead they are estimated, and
-    `fits.cameras` holds them. A view that starts up to `max_offset` frames early or late is shifted to the
-    first, and `fits.frame` says so. `person_id` (frames,) makes the frames those of several people, a shape each.
+    `cameras` stay fixed; their world's `up` axis and `unit` are inferred if given as None. With `image_sizes`
+    instead they are estimated. Either way `fits.cameras` holds them, in the result's y-up world. A view that starts
+    up to `max_offset` frames early or late is shifted to the first, and `fits.frame` says so. `person_id` (frames,)
+    makes the frames those of several people, a shape each.
     """
     points = as_keypoints(
         keypoints.detach().float().cpu().numpy() if isinstance(keypoints, Tensor) else keypoints, layout
@@ -81,7 +82,7 @@ def fit_views(
         raise InputError(f"Keypoints must be (views, frames, points, 3); got {points.shape}.")
     points = points.reshape(len(points), -1, *points.shape[-2:])
     views, frames = points.shape[:2]
-    cues = _cues(cameras, image_sizes, views)
+    cues, stated = _cues(cameras, image_sizes, views), Stated.of(up, unit)
     for own, size in zip(points, cues.camera.image_size, strict=True):
         check_inside_image(own, size)
     ids = np.zeros(frames, np.int64) if person_id is None else np.asarray(person_id)
@@ -90,19 +91,20 @@ def fit_views(
     people, person = np.unique(ids, return_inverse=True)
 
     most = min(max(max_offset, 0), frames // 2) if len(people) == 1 else 0
-    offsets = [0, *(find_offset(points[:1], [own], layout, most) for own in points[1:])]
+    offsets = find_offsets([[own] for own in points], layout, most)
     points = np.stack([shifted(own, offset, frames) for own, offset in zip(points, offsets, strict=True)])
     setup = Setup(
         load_body(body), layout, load_bundle_config(config), choose_device(device), Measurements(height_m)
     )
-    if cues.exact and views > 1:
-        seen_m = apparent_unit_m(setup, points[:, spread_over(frames, _FRAMES_FOR_THE_UNIT)], cues.camera)
-        if abs(np.log(seen_m)) > np.log(POSSIBLE_SIZE):
-            raise InputError(
-                f"Under these cameras the person is {1 / seen_m:.3g} times life size. Give each one's t in"
-                " metres, with x_cam = R X + t, in the order of the views."
-            )
+    world = None
+    if cues.exact and setup.usable(points).any():
+        world = find_world(setup, points, cues.camera, CameraCues.of_lenses(cues.camera), stated)
+        cues = CameraCues.calibrated(world.carried(cues.camera))
     fits, untied = fit_poses(setup, points, cues, person)
+    if world is not None:
+        fits = world.entered(fits)
+        for note in world.notes:
+            warnings.warn(note, stacklevel=3)
     for view, reason in untied.items():
         warnings.warn(f"View {view} was left out: {reason}.", stacklevel=3)
     frame = np.arange(frames)[:, None] + offsets

@@ -70,8 +70,8 @@ def _given_offsets(text: str | None, views: int) -> NDArray | None:
 
 def _given_cameras(settings: ViewsSettings, views: list[ViewInput]) -> list[GivenCamera]:
     if settings.calib is None:
-        if settings.calib_names:
-            raise InputError("--calib-name chooses a camera from --calib, which was not given.")
+        if settings.calib_names or settings.up or settings.unit:
+            raise InputError("--calib-name, --up and --unit describe --calib, which was not given.")
         return [GivenCamera(focal_35mm=settings.focal_35mm)] * len(views)
     calibrations = calibrations_for(settings.calib, [view.name for view in views], settings.calib_names)
     return [GivenCamera(own, focal_35mm=settings.focal_35mm) for own in calibrations]
@@ -89,7 +89,7 @@ class ViewsJob:
         if (settings.min_views or 0) > len(self.views):
             raise InputError(f"--min-views is {settings.min_views}, but there are {len(self.views)} views.")
         self.offsets = _given_offsets(settings.offsets, len(self.views))
-        self.stated = Stated.of(settings.calib, settings.up, settings.unit)
+        self.stated = Stated.of(settings.up, settings.unit, settings.calib)
         self.given = _given_cameras(settings, self.views)
         self.body, self.config = load_body(settings.body), load_bundle_config(settings.config)
         self.device = choose_device(settings.device)
@@ -196,14 +196,14 @@ class ViewsJob:
             + "Instants: {instants}. Subjects: {subjects}.".format(**record.counts)
         )
         for slot, view in enumerate(result.views):
-            name, used = (
-                self.views[view].name,
-                len(np.unique(result.instant[fits.keypoints2d[:, slot].any((1, 2))])),
-            )
+            name, given = self.views[view].name, fits.keypoints2d[:, slot]
+            used = len(np.unique(result.instant[given.any((1, 2))]))
+            miss_px = np.linalg.norm(fits.camera[0, slot].project(fits.keypoints3d) - given[..., :2], axis=-1)
             calibration = self.given[view].calibration
             record.counts["views"][name] = {
                 "offset": int(offsets[view]),
                 "instants used": used,
+                "median miss in px": round(float(np.nanmedian(miss_px[given[..., 2] > 0])), 1),
                 "sides exchanged": int(fits.swapped[:, slot].sum()),
                 **({"calibration": calibration.name} if calibration else {}),
             }
@@ -224,4 +224,4 @@ class ViewsJob:
             notes += result.world.notes
             record.used["T_world_calib"] = result.world.T_world_calib.tolist()
         elif self.known.height_m is None:
-            notes.append("No --height: the scale is that of people of usual size, good to about 6%.")
+            notes.append("No --height: the scale is that of people of usual size.")

@@ -161,7 +161,7 @@ def subjects(matches: Matches, crowd: Crowd, least_views: int | None) -> tuple[M
     people, person = np.unique(matches.person, return_inverse=True)
     counts = [np.sort(matches.views[person == who])[::-1] for who in range(len(people))]
     # A chance match lasts for an instant or two.
-    lasting = min(_LEAST_INSTANTS, -(-max(map(len, counts)) // (2 * _LEAST_INSTANTS)))
+    lasting = 1 if least_views else min(_LEAST_INSTANTS, -(-max(map(len, counts)) // (2 * _LEAST_INSTANTS)))
     shown_by = np.array([own[lasting - 1] if len(own) >= lasting else 0 for own in counts])
     needed = least_views or min(len(crowd.track) // 2 + 1, 3, int(shown_by.max()))
     size = boxes_around(matches.keypoints(crowd))[..., 2:].max(-1).sum(0)

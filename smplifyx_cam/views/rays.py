@@ -72,8 +72,8 @@ class Rays:
 def repair_swaps(keypoints: NDArray, layout: str, camera: Camera) -> tuple[NDArray, NDArray]:
     """Keypoints (V, P, K, 3) with left and right exchanged, above the waist, below it or both, where the rays
     then meet far better. Also gives which sightings (V, P) were changed."""
-    names, keypoints = point_names(layout), keypoints.copy()
-    seen, swapped = Rays.of(keypoints, layout, camera), np.zeros(keypoints.shape[:2], bool)
+    names, given, keypoints = point_names(layout), keypoints, keypoints.copy()
+    seen = Rays.of(keypoints, layout, camera)
     # A point whose twin is unseen would gain by leaving the other views' company.
     seen.rays[..., 3] *= seen.rays[..., TWINS, 3] > 0
     halves = [
@@ -96,5 +96,12 @@ def repair_swaps(keypoints: NDArray, layout: str, camera: Camera) -> tuple[NDArr
                 points[:] = np.where(
                     np.where(_of_legs(of), lower, upper)[:, None], points[mirrored(of)], points
                 )
-            swapped[view, pose] = True
-    return keypoints, swapped
+    # Where the views were split evenly, the wrong half may have won.
+    changed = (keypoints != given).any((2, 3)).sum(0)
+    split = np.flatnonzero((changed > 0) & (2 * changed >= given.any((2, 3)).sum(0)))
+    own, twins = (
+        Rays(seen.rays[:, split][:, :, order], seen.eyes).energy() for order in (slice(None), TWINS)
+    )
+    wrong = split[twins < own - _FACING_ENERGY]
+    keypoints[:, wrong] = keypoints[:, wrong][:, :, mirrored(names)]
+    return keypoints, (keypoints != given).any((2, 3))

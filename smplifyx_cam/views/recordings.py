@@ -131,7 +131,9 @@ class Recording:
         """The usual time from one picture to the next, whatever was dropped."""
         steps = np.diff([shot.time_s for shot in self.shots])
         steps = steps[steps > 0]
-        return float(steps[steps < 1.5 * np.median(steps)].mean()) if len(steps) else 1 / self.fps
+        if self.view.photos or not len(steps):
+            return 1 / self.fps
+        return float(steps[steps < 1.5 * np.quantile(steps, 0.5, method="lower")].mean())
 
     def on_clock(self, step_s: float) -> list[Shot | None]:
         """The picture nearest to each tick, where one is near."""

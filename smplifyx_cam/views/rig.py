@@ -71,10 +71,7 @@ def fit_crowd(
         cues = CameraCues.calibrated(world.carried(placed[views]))
     fits, misfits = fit_poses(setup, keypoints, cues, matches.person)
     if world is not None:
-        fits = fits.with_arrays(
-            T_world_calib=np.tile(world.T_world_calib, (len(fits), 1, 1)),
-            scale_source=np.full(len(fits), world.scale_source),
-        )
+        fits = world.entered(fits)
     untied |= {int(views[view]): reason for view, reason in misfits.items()}
     kept = np.setdiff1d(np.arange(len(views)), list(misfits))
     for view in np.setdiff1d(np.arange(len(crowd.track)), views[kept]).tolist():

@@ -15,6 +15,7 @@ from smplifyx_cam.bundle.fit import Bundle, Setup, spread_over
 from smplifyx_cam.bundle.gravity import uprighting
 from smplifyx_cam.bundle.priors import CameraCues
 from smplifyx_cam.errors import InputError
+from smplifyx_cam.fits import Fits
 from smplifyx_cam.geometry.calibration import Calibration
 from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.io.calibration import read_calibrations
@@ -29,9 +30,9 @@ AXES = {
     for name, axis in zip("xyz", np.eye(3), strict=True)
 }
 UNITS_M = {"m": 1.0, "cm": 0.01, "mm": 0.001}
-_AXIS_WITHIN_DEG, _UP_DOUBTED_DEG = 15.0, 35.0
+_AXIS_WITHIN_DEG, _UP_DOUBTED_DEG = 15.0, 55.0
 # People's sizes are this near to the usual, as a ratio; to a stated height; and beyond all doubt.
-_USUAL_SIZE, _STATED_SIZE, POSSIBLE_SIZE = 1.6, 1.15, 3.0
+_USUAL_SIZE, _STATED_SIZE, _POSSIBLE_SIZE = 1.6, 1.15, 3.0
 _POSES = 64
 _QUARTER_TURN = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1.0]])
 
@@ -111,13 +112,11 @@ class Stated:
     """It comes from structure from motion, so a round unit or axis would be chance."""
 
     @classmethod
-    def of(cls, calib: Path | None, up: str | None, unit: str | None) -> Stated:
-        if calib is None and (up or unit):
-            raise InputError("--up and --unit describe the world of --calib, which was not given.")
+    def of(cls, up: str | None, unit: str | float | None, calib: Path | None = None) -> Stated:
         if up is not None and (up := up.lower().removeprefix("+")) not in AXES:
             raise InputError(f"--up must be one of {', '.join(AXES)}, not {up!r}.")
         try:
-            unit_m = None if unit is None else UNITS_M.get(unit.lower()) or float(unit)
+            unit_m = None if unit is None else UNITS_M.get(str(unit).lower()) or float(unit)
         except ValueError:
             unit_m = np.nan
         if unit_m is not None and not 0 < unit_m < np.inf:
@@ -144,6 +143,12 @@ class World:
         T[:3, :3] = self.unit_m * self.R_world_calib
         return T
 
+    def entered(self, fits: Fits) -> Fits:
+        return fits.with_arrays(
+            T_world_calib=np.tile(self.T_world_calib, (len(fits), 1, 1)),
+            scale_source=np.full(len(fits), self.scale_source),
+        )
+
     def carried(self, camera: Camera) -> Camera:
         return replace(camera, R=camera.R @ self.R_world_calib.T, t=camera.t * self.unit_m)
 
@@ -152,7 +157,7 @@ def _within(a: float, b: float, ratio: float) -> bool:
     return 1 / ratio < a / b < ratio
 
 
-def apparent_unit_m(setup: Setup, keypoints: NDArray, camera: Camera) -> float:
+def _apparent_unit_m(setup: Setup, keypoints: NDArray, camera: Camera) -> float:
     """Metres in the cameras' unit, if people are of the usual or the stated size. NaN if no two views show a bone."""
     ratios = usual_bones_m(setup.body) / bone_lengths(
         Rays.of(keypoints, setup.layout, camera).meet()[0]
@@ -163,19 +168,19 @@ def apparent_unit_m(setup: Setup, keypoints: NDArray, camera: Camera) -> float:
 
 def _unit(setup: Setup, keypoints: NDArray, camera: Camera, stated: Stated) -> tuple[float, str, list[str]]:
     """Metres in a unit, where that comes from, and what to say of it."""
-    seen_m, height_m = apparent_unit_m(setup, keypoints, camera), setup.known.height_m
+    seen_m, height_m = _apparent_unit_m(setup, keypoints, camera), setup.known.height_m
     if np.isnan(seen_m):
         if stated.unit_m is None:
             raise InputError(
-                "No two views agree on anybody under this calibration, so its unit is unknown. Check that"
-                " each camera is paired with its own view, or give --unit."
+                "The calibration's unit is unknown, since no two views agree on anybody under it. Give --unit,"
+                " and check that each camera is with its own view."
             )
         return stated.unit_m, "calibration", []
     if stated.unit_m is not None:
-        if not _within(seen_m, stated.unit_m, POSSIBLE_SIZE):
+        if not _within(seen_m, stated.unit_m, _POSSIBLE_SIZE):
             raise InputError(
-                f"With that --unit the people are {stated.unit_m / seen_m:.3g} times life size; they suggest"
-                f" a unit of {seen_m:.2g} m."
+                f"With a unit of {stated.unit_m:g} m the people are {stated.unit_m / seen_m:.4g} times life size."
+                f" They suggest {seen_m:.2g} m: give that unit, or check that each camera is with its own view."
             )
         return stated.unit_m, "calibration", []
     for name, unit_m in UNITS_M.items():
@@ -208,21 +213,18 @@ def find_world(setup: Setup, keypoints: NDArray, camera: Camera, cues: CameraCue
     keypoints = keypoints[:, poses[spread_over(len(poses), _POSES)]]
     unit_m, source, notes = _unit(setup, keypoints, camera, stated)
     up = _seen_up(setup, keypoints, camera, cues, unit_m)
-    name = max(AXES, key=lambda name: AXES[name] @ up)
+    name, found = (
+        max(AXES, key=lambda name: AXES[name] @ up),
+        f"({', '.join(f'{value:.3f}' for value in up)})",
+    )
     # Some tools take the first camera for the world, however it leans.
     is_a_camera = np.isclose(camera.R, np.eye(3), atol=1e-3).all((1, 2)).any()
-    vector = f"({', '.join(f'{value:.3f}' for value in up)})"
-    if stated.up is not None:
-        if stated.up @ up < np.cos(np.radians(_UP_DOUBTED_DEG)):
-            notes.append(f"--up is used as given, but the pictures and the people suggest {vector}.")
-        up = stated.up
-    elif AXES[name] @ up > np.cos(np.radians(_AXIS_WITHIN_DEG)) and not (stated.arbitrary or is_a_camera):
-        up = AXES[name]
-        notes.append(
-            f"The calibration's up axis is taken to be {name}, by the pictures and the people; see --up."
-        )
+    if AXES[name] @ up > np.cos(np.radians(_AXIS_WITHIN_DEG)) and not (stated.arbitrary or is_a_camera):
+        up, found = AXES[name], name
+    if stated.up is None:
+        notes.append(f"The calibration's up is taken to be {found}, by the views and the people; see --up.")
     else:
-        notes.append(
-            f"Up in the calibration's world is taken to be {vector}, by the pictures and the people; see --up."
-        )
+        if stated.up @ up < np.cos(np.radians(_UP_DOUBTED_DEG)) and len(keypoints) > 1:
+            notes.append(f"The given up axis is used, but the views and the people suggest {found}.")
+        up = stated.up
     return World(uprighting(up).round(12), unit_m, source, tuple(notes))
