@@ -15,7 +15,7 @@ from smplifyx_cam.body.skeleton import BODY_JOINTS
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.io.archives import read_unpacked
-from smplifyx_cam.keypoints.coco import CocoAnnotations
+from smplifyx_cam.keypoints.coco import CocoAnnotations, strict_json
 from smplifyx_cam.keypoints.json_files import blamed_on
 from smplifyx_cam.labels.spec_frame import BOX_MARGIN, BOX_UNIT_PX
 from smplifyx_cam.start.given import GivenStarts
@@ -33,7 +33,7 @@ class _Entry(msgspec.Struct, gc=False):
     bbox_scale: float
     imageName: str = ""
     annotId: int | None = None
-    smpltype: str = "smpl"
+    smpltype: str | None = None
 
 
 class _File(msgspec.Struct):
@@ -85,9 +85,7 @@ def _image_key(name: str) -> str:
 def _entries(path: Path) -> list[msgspec.Raw]:
     with blamed_on(path):
         try:
-            return msgspec.json.decode(
-                read_unpacked(path).decode("utf-8-sig").replace("NaN", "null"), type=_File
-            ).data
+            return msgspec.json.decode(strict_json(read_unpacked(path)), type=_File).data
         except msgspec.ValidationError as error:
             raise InputError(f"Not EFT's format, whose `data` lists the fits: {error}.") from None
 
@@ -146,4 +144,7 @@ def _checked(entry: _Entry) -> tuple[NDArray, NDArray, NDArray]:
         raise ValueError("it holds a NaN, or a matrix that is no rotation")
     if not (cam[0] > 0 and entry.bbox_scale > 0):
         raise ValueError("its scale is not positive")
-    return rotations, betas[:BETAS] if entry.smpltype == "smpl" else np.full(BETAS, np.nan), cam
+    family = (entry.smpltype or "smpl").strip().lower()
+    if family not in ("smpl", "smplx"):
+        raise ValueError(f"its smpltype is {entry.smpltype!r}, neither smpl nor smplx")
+    return rotations, betas[:BETAS] if family == "smpl" else np.full(BETAS, np.nan), cam
