@@ -180,7 +180,7 @@ def load_body(body: Body | str | Path | None = None) -> Body:
 
 @lru_cache(maxsize=4)
 def _read_body_once(path: Path, modified_ns: int, marked_hips: bool) -> Body:
-    body = read_body(path)
+    body = replace(read_body(path), path=path)
     if marked_hips and len(body.template) == spin_regressors.SMPL_VERTICES:
         return replace(
             body,

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import trimesh
+from commands import coco_content, write_json
 from drawn import (
     BARREL,
     HOSTILE_NAME,
@@ -275,11 +276,18 @@ def test_a_photo_replaced_by_another_shape_is_named(tmp_path):
 
 
 def test_the_body_file_that_the_run_was_given_is_found_again(tmp_path):
-    write_body(stand_in("smpl"), tmp_path / "mine.npz")
-    photo(stand_in("smpl")).save(tmp_path / "fits.npz")
-    assert isinstance(run(tmp_path, "-f", "ply").exception, InputError)
-    (tmp_path / "run.json").write_text(json.dumps({"settings": {"body": str(tmp_path / "mine.npz")}}))
-    assert run(tmp_path, "-f", "ply").exit_code == 0
+    out, body = tmp_path / "out", tmp_path / "mine.npz"
+    write_body(stand_in("smpl"), body)
+    people = write_json(tmp_path / "a.json", coco_content(photo().keypoints2d, (480, 320)))
+    assert (
+        CliRunner().invoke(app, ["label-coco", str(people), "--body", str(body), "-o", str(out)]).exit_code
+        == 0
+    )
+    assert 'id="mesh0"' in (out / "report.html").read_text("utf-8")
+    assert run(out, "-f", "ply").exit_code == 0
+    moved = body.rename(tmp_path / "moved.npz")
+    assert isinstance(run(out, "-f", "obj").exception, InputError)
+    assert run(out, "-f", "obj", "--body", moved).exit_code == 0
 
 
 def test_the_formats_are_listed():

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -41,6 +42,8 @@ class Body:
     """(V, J)."""
     extras: Mapping[str, NDArray]
     """Optional arrays under their names in the file: relaxed hands, face landmarks, UVs."""
+    path: Path | None = None
+    """The file that it was loaded from."""
 
     @property
     def joint_names(self) -> tuple[str, ...]:

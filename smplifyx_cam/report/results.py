@@ -58,7 +58,7 @@ def read_fits(out: Path, body: str | None = None) -> Fits:
         fits.body(body)
         return fits
     with suppress(InputError, OSError, KeyError, TypeError):
-        fits.body(read_record(out)["settings"]["body"])
+        fits.body(read_record(out)["used"]["body_file"])
     return fits
 
 

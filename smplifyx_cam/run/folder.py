@@ -111,7 +111,7 @@ class RunFolder:
         for name in set(earlier) - set(record.files):
             path_inside(self.out, name).unlink(missing_ok=True)
         write_json(self.out / RECORD_NAME, asdict(record))
-        write_report(self.out)
+        write_report(self.out, fits)
 
     def write_contact_sheet(self, fits: Fits) -> None:
         from smplifyx_cam.render.sheet import contact_sheet

@@ -58,6 +58,8 @@ class Record:
             "camera": tally(fits.camera_source[fits.ok]),
             "start": tally(fits.start_source[fits.ok]),
         }
+        if body != "open" and (path := fits.body().path):
+            self.used["body_file"] = str(path)  # for `export` and `report`, as it need not be installed
         self.counts |= {"people": len(fits), "fitted": int(fits.ok.sum()), "status": tally(fits.status)}
         if body == "open" and OPEN_BODY_NOTE not in self.notes:
             self.notes.append(OPEN_BODY_NOTE)
