@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from smplifyx_cam.layouts import LIMB_POINTS, mirrored, point_names, take_points
 RAY_POINTS = (*LIMB_POINTS, "nose")
 TWINS = mirrored(RAY_POINTS)
 _LEG_WORDS = ("hip", "knee", "ankle", "toe", "heel", "foot")
+_HALVES = ((True, True), (True, False), (False, True))
 _SIGMA_M = 0.025
 _SWAP_ENERGY, _FACING_ENERGY = 12.0, 2.0
 
@@ -69,39 +71,44 @@ class Rays:
         return 6 * np.log1p(squared / (4 * _SIGMA_M**2)).sum(1) - _FACING_ENERGY * facing
 
 
+def _exchanged(points: NDArray, names: tuple[str, ...], half: tuple[bool, bool]) -> NDArray:
+    """Points (..., K, n) with left and right exchanged above the waist, below it, or both."""
+    return np.where(
+        np.where(_of_legs(names), half[1], half[0])[:, None], points[..., mirrored(names), :], points
+    )
+
+
 def repair_swaps(keypoints: NDArray, layout: str, camera: Camera) -> tuple[NDArray, NDArray]:
-    """Keypoints (V, P, K, 3) with left and right exchanged, above the waist, below it or both, where the rays
-    then meet far better. Also gives which sightings (V, P) were changed."""
-    names, given, keypoints = point_names(layout), keypoints, keypoints.copy()
-    seen = Rays.of(keypoints, layout, camera)
+    """Keypoints (V, P, K, 3) with left and right exchanged where the rays then meet far better.
+
+    Also gives which sightings (V, P) were changed.
+    """
+    given, keypoints, seen = keypoints, keypoints.copy(), Rays.of(keypoints, layout, camera)
     # A point whose twin is unseen would gain by leaving the other views' company.
     seen.rays[..., 3] *= seen.rays[..., TWINS, 3] > 0
-    halves = [
-        (view, upper, lower) for view in range(len(keypoints)) for upper, lower in ((1, 1), (1, 0), (0, 1))
-    ]
-    poses = np.arange(keypoints.shape[1])
-    for _ in range(len(keypoints) // 2):
-        poses = poses[Rays(seen.rays[:, poses], seen.eyes).meet()[1].max(1, initial=0) > (3 * _SIGMA_M) ** 2]
-        rays, energies = seen.rays[:, poses], []
-        for view, upper, lower in halves:
+
+    def improve(poses: NDArray, groups: list[slice], margin: float) -> NDArray:
+        """Make the best exchange in any one group of views. Gives the poses that gained by it."""
+        rays, moves, energies = seen.rays[:, poses], list(product(groups, _HALVES)), []
+        for views, half in moves:
             trial = rays.copy()
-            trial[view] = np.where(
-                np.where(_of_legs(RAY_POINTS), lower, upper)[:, None], rays[view][:, TWINS], rays[view]
-            )
+            trial[views] = _exchanged(rays[views], RAY_POINTS, half)
             energies.append(Rays(trial, seen.eyes).energy())
-        better = np.min(energies, 0) < Rays(rays, seen.eyes).energy() - _SWAP_ENERGY
-        poses, best = poses[better], np.argmin(energies, 0)[better]
-        for pose, (view, upper, lower) in zip(poses, np.array(halves)[best], strict=True):
-            for points, of in ((keypoints[view, pose], names), (seen.rays[view, pose], RAY_POINTS)):
-                points[:] = np.where(
-                    np.where(_of_legs(of), lower, upper)[:, None], points[mirrored(of)], points
-                )
+        better = np.min(energies, 0) < Rays(rays, seen.eyes).energy() - margin
+        for pose, move in zip(poses[better], np.argmin(energies, 0)[better], strict=True):
+            views, half = moves[move]
+            for points, names in ((keypoints, point_names(layout)), (seen.rays, RAY_POINTS)):
+                points[views, pose] = _exchanged(points[views, pose], names, half)
+        return poses[better]
+
+    poses = np.arange(keypoints.shape[1])
+    for _ in keypoints:
+        poses = poses[Rays(seen.rays[:, poses], seen.eyes).meet()[1].max(1, initial=0) > (3 * _SIGMA_M) ** 2]
+        if not len(poses):
+            break
+        poses = improve(poses, [slice(view, view + 1) for view in range(len(keypoints))], _SWAP_ENERGY)
     # Where the views were split evenly, the wrong half may have won.
     changed = (keypoints != given).any((2, 3)).sum(0)
-    split = np.flatnonzero((changed > 0) & (2 * changed >= given.any((2, 3)).sum(0)))
-    own, twins = (
-        Rays(seen.rays[:, split][:, :, order], seen.eyes).energy() for order in (slice(None), TWINS)
-    )
-    wrong = split[twins < own - _FACING_ENERGY]
-    keypoints[:, wrong] = keypoints[:, wrong][:, :, mirrored(names)]
+    if (split := (changed > 0) & (2 * changed >= given.any((2, 3)).sum(0))).any():
+        improve(np.flatnonzero(split), [slice(None)], _FACING_ENERGY)
     return keypoints, (keypoints != given).any((2, 3))
