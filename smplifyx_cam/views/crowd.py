@@ -51,7 +51,7 @@ class Crowd:
     @property
     def shows(self) -> NDArray:
         """(V, T): whether anybody is there."""
-        return (self.track >= 0).any(-1)
+        return self.track.max(-1) >= 0
 
     def prominent(self, view: int, most: int) -> NDArray:
         """The view's tracks that are largest for longest."""

@@ -62,22 +62,14 @@ def _meeting(
     normal, other = np.cross(baseline, first[..., :3]), np.cross(baseline, second[..., :3])
     off, other_off = np.linalg.norm(normal, axis=-1) * near_m, np.linalg.norm(other, axis=-1) * far_m
     # Sampson's distance from the epipolar plane, in metres at the person.
-    miss_m = (
-        np.abs((normal * second[..., :3]).sum(-1))
-        * near_m
-        * far_m
-        * np.sqrt(2)
-        / np.hypot(off, other_off).clip(1e-9)
-    )
+    volume = np.abs((normal * second[..., :3]).sum(-1)) * near_m * far_m
+    miss_m = np.sqrt(2) * volume / np.hypot(off, other_off).clip(1e-9)
     miss_m = np.where((normal * other).sum(-1) < 0, off + other_off, miss_m)
     diverge = (first[..., :3] - second[..., :3]) @ baseline < -_RAY_MISS_M / near_m
     weight = np.minimum(first[..., 3], second[..., 3])
     score = np.where(diverge, -1, (1 - miss_m / _RAY_MISS_M).clip(-1))
-    return (
-        (score * weight).sum(-1)
-        / weight.sum(-1).clip(1e-9)
-        * ((weight > 0).sum(-1) / _ENOUGH_POINTS).clip(max=1)
-    )
+    sureness = ((weight > 0).sum(-1) / _ENOUGH_POINTS).clip(max=1)
+    return sureness * (score * weight).sum(-1) / weight.sum(-1).clip(1e-9)
 
 
 def by_rays(crowd: Crowd, camera: Camera, body: Body) -> Evidence:

@@ -69,8 +69,8 @@ def _groups(crowd: Crowd, evidence: Evidence) -> list[NDArray]:
         view, slot = np.nonzero(track >= 0)
         group = np.zeros(len(view), int)
         if len(view) > 1:
-            a, b = np.triu_indices(len(view), 1)
-            tree = linkage(1 - own[view[a], slot[a], view[b], slot[b]], "average")
+            i, j = np.triu_indices(len(view), 1)
+            tree = linkage(1 - own[view[i], slot[i], view[j], slot[j]], "average")
             group = fcluster(tree, 1 - _LEAST_EVIDENCE, "distance") - 1
         found.append(np.full((group.max(initial=-1) + 1, views), -1))
         found[-1][group, view] = slot
@@ -106,7 +106,7 @@ class _Roll:
                 person[group] = len(self._last_seen)
                 self._last_seen.append(np.zeros_like(points[group]))
             self._last_seen[person[group]][views] = points[group, views]
-            self._owner |= {(view, own[view]): person[group] for view in views}
+            self._owner |= {(view, own[view]): person[group] for view in views.tolist()}
         return person
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ _LEG_WORDS = ("hip", "knee", "ankle", "toe", "heel", "foot")
 _HALVES = ((True, True), (True, False), (False, True))
 _SIGMA_M = 0.025
 _SWAP_ENERGY, _FACING_ENERGY = 12.0, 2.0
+_VIEWS_FOR_PAIRS = range(4, 7)
 
 
 def _of_legs(names: tuple[str, ...]) -> NDArray:
@@ -87,28 +88,29 @@ def repair_swaps(keypoints: NDArray, layout: str, camera: Camera) -> tuple[NDArr
     # A point whose twin is unseen would gain by leaving the other views' company.
     seen.rays[..., 3] *= seen.rays[..., TWINS, 3] > 0
 
-    def improve(poses: NDArray, groups: list[slice], margin: float) -> NDArray:
+    def improve(poses: NDArray, groups: list[list[int]], margin: float) -> NDArray:
         """Make the best exchange in any one group of views. Gives the poses that gained by it."""
         rays, moves, energies = seen.rays[:, poses], list(product(groups, _HALVES)), []
-        for views, half in moves:
+        for group, half in moves:
             trial = rays.copy()
-            trial[views] = _exchanged(rays[views], RAY_POINTS, half)
+            trial[group] = _exchanged(rays[group], RAY_POINTS, half)
             energies.append(Rays(trial, seen.eyes).energy())
         better = np.min(energies, 0) < Rays(rays, seen.eyes).energy() - margin
         for pose, move in zip(poses[better], np.argmin(energies, 0)[better], strict=True):
-            views, half = moves[move]
+            group, half = moves[move]
             for points, names in ((keypoints, point_names(layout)), (seen.rays, RAY_POINTS)):
-                points[views, pose] = _exchanged(points[views, pose], names, half)
+                points[group, pose] = _exchanged(points[group, pose], names, half)
         return poses[better]
 
-    poses = np.arange(keypoints.shape[1])
-    for _ in keypoints:
+    poses, views = np.arange(keypoints.shape[1]), list(range(len(keypoints)))
+    for done in views:
         poses = poses[Rays(seen.rays[:, poses], seen.eyes).meet()[1].max(1, initial=0) > (3 * _SIGMA_M) ** 2]
-        if not len(poses):
-            break
-        poses = improve(poses, [slice(view, view + 1) for view in range(len(keypoints))], _SWAP_ENERGY)
+        # Two views against two gain nothing by one exchange. Pairs are tried only where one has been needed.
+        pairs = combinations(views, 2) if done and len(views) in _VIEWS_FOR_PAIRS else ()
+        if len(poses):
+            poses = improve(poses, [*([view] for view in views), *map(list, pairs)], _SWAP_ENERGY)
     # Where the views were split evenly, the wrong half may have won.
     changed = (keypoints != given).any((2, 3)).sum(0)
     if (split := (changed > 0) & (2 * changed >= given.any((2, 3)).sum(0))).any():
-        improve(np.flatnonzero(split), [slice(None)], _FACING_ENERGY)
+        improve(np.flatnonzero(split), [views], _FACING_ENERGY)
     return keypoints, (keypoints != given).any((2, 3))

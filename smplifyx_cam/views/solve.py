@@ -122,7 +122,7 @@ def _solve(
 
 def survey(setup: Setup, keypoints: NDArray, cues: CameraCues, person: NDArray) -> Survey:
     """For keypoints (V, P, K, 3) of which some are usable. A view that fits no better than chance is left out."""
-    usable, untied = setup.usable(keypoints), {}
+    usable, untied = setup.usable(keypoints), dict[int, str]()
     while True:
         untied = _unconnected(usable, cues.exact) | untied
         usable[list(untied)] = False

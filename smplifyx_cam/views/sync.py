@@ -55,7 +55,7 @@ def _epipolar_miss(pairs: NDArray) -> NDArray:
 
 def _paired(track: NDArray, other: NDArray, offsets: NDArray, count: int) -> tuple[NDArray, NDArray]:
     """The slots of the offsets at which two tracks share half of the shorter; and their points there (D, 2, n, 3)."""
-    frames, shown = np.flatnonzero(track.any((1, 2))), other.any((1, 2))
+    frames, shown = np.flatnonzero(track.any((1, 2))), np.asarray(other.any((1, 2)))
     least, sampled = max(_LEAST_FRAMES, min(len(frames), shown.sum()) // 2), {}
     for slot, offset in enumerate(offsets):
         shared = frames[(frames + offset >= 0) & (frames + offset < len(other))]
