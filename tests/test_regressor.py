@@ -212,6 +212,13 @@ def test_refining_does_not_raise_the_3d_error(crowd, noise_deg):
     assert (after < before).all()
 
 
+def test_a_regressor_that_validated_badly_is_trusted_less(crowd):
+    poor = NoisyTruth(crowd, 20)
+    trusted = before_and_after(poor, crowd, [None] * len(crowd))[1].mean(1)
+    poor.card = replace(poor.card, error_share=0.9)
+    assert (before_and_after(poor, crowd, [None] * len(crowd))[1].mean(1) < 0.9 * trusted).all()
+
+
 def test_a_known_height_keeps_the_regressors_build(crowd):
     people, cameras = detected(crowd)
     heights = height_m(open_body(), crowd.betas) + 0.02

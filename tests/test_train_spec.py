@@ -14,6 +14,7 @@ from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.layouts import COCO17
 from smplifyx_cam.networks.hmr import Output
 from smplifyx_cam.regressor.kinds import KINDS
+from smplifyx_cam.regressor.model import load_regressor
 from smplifyx_cam.regressor.posing import from_pelvis, rest_pelvis
 from smplifyx_cam.synthetic.multiview import draw_orbit
 from smplifyx_cam.synthetic.protocol import draw_bodies
@@ -180,6 +181,8 @@ def test_the_command_learns_and_its_checkpoint_fits_as_it_validated(scenes, tmp_
     for person, box in zip(content["annotations"], truth.bbox, strict=True):
         person["bbox"] = box.tolist()
     assert run("models", "add", tmp_path / "a.ckpt").status == 0
+    share = min(1, errors["PA-MPJPE"] / errors["mean pose's PA-MPJPE"])
+    assert load_regressor("spec", CPU).card.error_share == pytest.approx(share)
     camera = ("--vfov-deg", 80, "--pitch-deg", 16, "--roll-deg", -7)
     options = ("--images", scenes / "images", *camera, "--no-refine", "--workers", 1, "-o", tmp_path / "out")
     assert run("label-coco", write_json(tmp_path / "a.json", content), *options).status == 0

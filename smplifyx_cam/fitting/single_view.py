@@ -160,7 +160,7 @@ class Fitter:
         start_betas = None
         if subjects.starts is not None:
             rotations, start_betas = subjects.starts.in_view(sighting.R_cam_view)
-            start = recentred(start, rotations)
+            start = recentred(start, rotations, subjects.starts.error_share)
         prior = prior_from(start, sighting.view, body, subjects.known, start_betas)
         outcome = self._solve(sighting, rig, observed, prior)
 

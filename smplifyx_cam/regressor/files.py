@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -102,8 +103,12 @@ def _card_of(checkpoint: dict[str, Any], name: str, sees_camera: bool, kind: str
             raise InputError(f"{name} is an unfinished run; run `train-spec` again to finish it.")
         try:
             card = msgspec.convert(recipe["card"], Card)
+            errors = msgspec.convert(checkpoint["validation"], dict[str, float])
         except msgspec.ValidationError as error:
             raise InputError(f"{name} describes its regressor wrongly: {error}.") from None
+        # One that was too small to validate is trusted no more than the mean pose.
+        own, mean = errors.get("PA-MPJPE", 1), errors.get("mean pose's PA-MPJPE", 1)
+        card = replace(card, error_share=own / mean if 0 <= own < mean else 1.0)
     elif sees_camera or kind:
         card = Card("spec" if sees_camera else str(kind))
     else:

@@ -59,6 +59,8 @@ class Card:
     """Empty for any file of that body."""
     pelvis: Annotated[tuple[float, ...], Meta(min_length=3, max_length=3)] = tuple(SMPL_PELVIS.tolist())
     """That body's at rest, for placing another."""
+    error_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    """For one trained here: its validation's PA-MPJPE, as a share of the mean pose's."""
 
     @classmethod
     def trained_on(cls, body: Body, name: str, crop_px: int) -> Card:

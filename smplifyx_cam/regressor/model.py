@@ -73,7 +73,8 @@ class Prediction:
         towards = None if kind.centre else self.pelvis_cam(body, cameras)
         starts = starts_from_smpl(body, rotations, self.betas, self.card.name, towards)
         own_shape = self.card.is_for(body) & (starts.source == self.card.name)
-        return replace(starts, betas=np.where(own_shape[:, None], self.betas, np.nan))
+        betas = np.where(own_shape[:, None], self.betas, np.nan)
+        return replace(starts, betas=betas, error_share=self.card.error_share)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -27,18 +27,16 @@ class GivenStarts:
     """(N, 10), on the body that is being fitted; NaN where the shape is not known."""
     source: NDArray
     """(N,): the name for `start_source`."""
+    error_share: float = field(default=0.0, kw_only=True)
+    """Where it was measured: their error, as a share of the mean pose's."""
 
     @classmethod
     def none(cls, count: int) -> GivenStarts:
         rotations = np.full((count, len(BODY_JOINTS), 3, 3), np.nan, np.float32)
         return cls(rotations, np.full((count, 10), np.nan, np.float32), np.full(count, "network", "U16"))
 
-    @classmethod
-    def concatenate(cls, parts: list[GivenStarts]) -> GivenStarts:
-        return cls(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)))
-
     def __getitem__(self, rows: NDArray | slice) -> GivenStarts:
-        return GivenStarts(self.rotations[rows], self.betas[rows], self.source[rows])
+        return replace(self, rotations=self.rotations[rows], betas=self.betas[rows], source=self.source[rows])
 
     def in_view(self, R_cam_view: Tensor) -> tuple[Tensor, Tensor]:
         """The rotations (22, 3, 3, B) with the root in the view's axes, and the betas (10, B)."""
@@ -51,7 +49,7 @@ class GivenStarts:
         return self
 
 
-def recentred(start: Start, rotations_view: Tensor) -> Start:
+def recentred(start: Start, rotations_view: Tensor, error_share: float = 0.0) -> Start:
     """Centre the prior on the given rotations (22, 3, 3, B), except for people whose are NaN.
 
     The network's Gaussian stays on as a second opinion, which counts for less the more the two disagree:
@@ -60,7 +58,7 @@ def recentred(start: Start, rotations_view: Tensor) -> Start:
     given = rotations_view.isfinite().flatten(0, 2).all(0)
     rotations = rotations_view.where(given, start.rotations)
     spread = load_network(rotations.device).spread[:TURNS, None]
-    own = (_SHARE_OF_RANGE * spread).clamp_min(_LEAST_SIGMA).square()
+    own = (max(_SHARE_OF_RANGE, error_share) * spread).clamp_min(_LEAST_SIGMA).square()
     to_network = bl.matrix_to_rotvec(bl.compose(bl.transpose(rotations), start.rotations)).flatten(0, 1)
 
     def product(widen: Tensor | float) -> tuple[Tensor, Tensor, Tensor]:
