@@ -188,6 +188,15 @@ def test_a_calibrated_camera_that_was_moved_is_reported():
     assert list(result.untied) == [1] and result.fits.K.shape[1] == 3
 
 
+def test_a_view_of_another_scene_leaves_no_trace():
+    scene = film(walker(20, 0.4, swing_hz=0.7)[None], 3, np.random.default_rng(0))
+    scene.keypoints[2, :, 0] = one_person(60, seed=1)[0][0, np.random.default_rng(0).permutation(60)[:20]]
+    scene.keypoints[:2, :3] = 0
+    result, _ = matched(scene)
+    assert list(result.untied) == [2] and result.fits.ok.all()
+    assert result.instant.tolist() == list(range(3, 20))
+
+
 def test_real_views(real_data):
     keypoints, camera, truth = balancing(real_data)
     fits = fit_views(keypoints, image_sizes=camera.image_size, layout="body25b")

@@ -97,6 +97,11 @@ def pose2sim(options):
         return fit_views(keypoints[views], layout="body25b", config=options.config, **given)
 
     _balancing_figures("keypoints", fit, camera, truth)
+    exact = np.stack([observe(truth, camera[view], 0.0, np.random.default_rng(0)) for view in range(4)])
+    fits = fit_views(exact, camera, "body25b", config=options.config)
+    print(
+        f"the reference's own projections, calibrated: PA {1000 * np.nanmean(aligned_error_m(*_limbs(fits, truth))):.1f} mm"
+    )
 
 
 def _with_bystanders(data):
@@ -174,8 +179,10 @@ def synthetic(options):
             noise_px = height_px[:, None, None] * noise_per_height(COCO17).numpy()
             keypoints = observe(points, camera, noise_px, random) * (random.random((views, 17, 1)) > 0.05)
             fits = fit_views(keypoints, image_sizes=camera.image_size, config=options.config)
-            errors.append(limb_error_mm(fits.keypoints3d, points)[0])
-        print(f"one instant, {views} views: PA {np.mean(errors):.1f} mm (worst {max(errors):.0f})")
+            known = fit_views(keypoints, camera, config=options.config)
+            errors.append([limb_error_mm(own.keypoints3d, points)[0] for own in (fits, known)])
+        unknown, known = np.mean(errors, 0)
+        print(f"one instant, {views} views: PA {unknown:.1f} mm, or {known:.1f} with the true cameras")
 
 
 def _clip(options, name, random):

@@ -16,7 +16,7 @@ from smplifyx_cam.fits import VIEW_KEYS, Fits
 from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.views.crowd import Crowd
 from smplifyx_cam.views.match import Matches, match_under, rough_cameras, subjects
-from smplifyx_cam.views.solve import NOBODY, fit_poses
+from smplifyx_cam.views.solve import NOBODY, UNTIED, fit_poses
 from smplifyx_cam.views.world import NOTHING_STATED, Stated, World, find_world
 
 
@@ -80,4 +80,5 @@ def fit_crowd(
         elif untied.get(view, NOBODY) == NOBODY:
             untied[view] = "nobody in it matches the people whom the other views show at that time"
     fits = fits.with_arrays(**{key: fits[key][:, kept] for key in (*VIEW_KEYS, "swapped")})
-    return RigResult(fits, matches.instant, views[kept], untied, bystanders, least_views, world)
+    rows = fits.status != UNTIED
+    return RigResult(fits[rows], matches.instant[rows], views[kept], untied, bystanders, least_views, world)
