@@ -149,6 +149,17 @@ def test_moving_the_world_changes_no_picture():
     assert_close(bundle.projection().miss_px, before, atol=0.01, rtol=0)
 
 
+def test_a_level_walk_tells_which_way_is_up_and_one_that_bobs_tells_less():
+    angle = np.linspace(0, 4, 20)
+    sigmas = []
+    for bob_m in (0.03, 0.5):
+        path = np.stack([2.5 * np.sin(angle), bob_m * np.sin(7 * angle), 2.5 * np.cos(angle)], 1)
+        up, sigma = gravity.likeliest_up(*gravity.walk_forms(path), np.array([0.1, 1, 0]))
+        assert np.arccos(up[1]) < sigma
+        sigmas.append(np.degrees(sigma))
+    assert sigmas[0] < 3 and sigmas[1] > 4 * sigmas[0]
+
+
 def test_up_is_found_past_confident_outliers():
     random, up = np.random.default_rng(0), np.array([0.28, 0.96, 0])
     ups = up + random.normal(0, 0.01, (40, 3))

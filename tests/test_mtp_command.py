@@ -232,3 +232,11 @@ def test_show_pose_draws_a_shipped_pose_or_a_fit_and_keeps_an_earlier_picture(do
         red, _, blue = read_photo(tmp_path / name).rgb.astype(int).transpose(2, 0, 1)
         assert all(0.05 < panel.mean() < 0.4 for panel in np.split(blue - red > 40, 4, 1))
     assert refused(run("show-pose", "wave", "-o", tmp_path / "ours.png"), "--overwrite")
+
+
+def test_a_clip_of_a_real_person_runs_through_the_detector(real_data, tmp_path):
+    video = real_data / "multiview/orbit/standing.mp4"
+    assert run("fit-mtp", video, "--fps", 1.5, "--max-pictures", 0, "-o", tmp_path).status == 0
+    fits = load_fits(tmp_path)
+    assert fits.ok.all() and fits.miss_m.max() < 0.035 and np.abs(fits.camera.pitch_deg).max() < 20
+    assert (fits.joints[0, 15] - fits.joints[0, 0])[1] > 0.5  # the head is above the hips

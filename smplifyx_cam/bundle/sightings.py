@@ -52,7 +52,8 @@ class Sightings:
         in_plane = R_view_cam[:2] + observed.plane[:, :, None] * R_view_cam[2]
         focal_px = sighting.lens.K[:, 1, 1]
         return cls(
-            *(torch.as_tensor(index, device=sighting.device) for index in (view, pose)),
+            view=torch.as_tensor(view, device=sighting.device),
+            pose=torch.as_tensor(pose, device=sighting.device),
             forms=bl.apply(bl.transpose(in_plane)[:, None], observed.pixels_per_plane),
             axis=-R_view_cam[2],
             focal_px=focal_px,

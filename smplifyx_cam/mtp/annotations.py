@@ -32,7 +32,7 @@ def _maps(values: tuple, dist: tuple, fisheye: bool, size: tuple) -> tuple[NDArr
     return cv2.initUndistortRectifyMap(K, np.array(dist), np.eye(3), K, size, cv2.CV_16SC2)
 
 
-def annotations(fits: Fits, images: list[str], estimates: Camera) -> dict[str, NDArray]:
+def labels_of(fits: Fits, images: list[str], estimates: Camera) -> dict[str, NDArray]:
     """For fitted rows, whose frames are `images` under IMAGES.
 
     SPEC tests a method on the `camcalib_` cameras, so those are each frame's own estimate and not the truth.

@@ -29,8 +29,8 @@ class Meta(BaseModel):
     """SMPLify-XMC's meta.yaml, in metres and kilograms. Other keys are passed over."""
 
     gender: Annotated[Literal["male", "female", "neutral"] | None, BeforeValidator(_gender)] = None
-    height: float | None = Field(None, allow_inf_nan=False)
-    weight: float | None = Field(None, allow_inf_nan=False)
+    height: float | None = Field(default=None, allow_inf_nan=False)
+    weight: float | None = Field(default=None, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod

@@ -35,7 +35,7 @@ MOVED = "moved"
 """The status of a frame that does not show the pose that the others do."""
 LEAST_FRAMES, LEAST_SWEEP_DEG = 3, 25.0
 UNMEASURED = Measurements()
-_RELABELLINGS = 3
+_RELABELLINGS, _LEAST_WALK = 3, 8
 _UNEXPLAINED = 8.0
 """The energy of a keypoint that is left unexplained, so that an option gains nothing by having few."""
 _MISFIT_TIMES_TYPICAL, _MISFIT_LEAST_M, _HELD_POSE_MISS_M = 2.5, 0.02, 0.075
@@ -74,7 +74,7 @@ class OrbitFitter:
         """`people` holds each frame's cleaned keypoints (people, K, 3), in the order of the walk.
 
         `seen_lens` is as in `Frames`. With the person's own perspective it tests a calibration. Unless the
-        camera `walked`, as in a video, it may jump from one frame to the next.
+        camera `walked`, as in a video, it may be anywhere in each frame.
         """
         ranked = candidates(people, cues.camera.image_size)
         status = keypoint_status(ranked, layout)
@@ -94,6 +94,7 @@ class OrbitFitter:
         keypoints[frames] = bundle.keypoints[:, 0]
         miss_m = bundle.projection().rms_miss_m().cpu().numpy()
         still = _held_still(miss_m)
+        walked = walked and int(still.sum()) >= _LEAST_WALK
         if walked:
             still[still] = ~detours(bundle.camera.position[still] - as_array(bundle.scene.origin))
         bundle.keep_views(still)
@@ -107,7 +108,7 @@ class OrbitFitter:
                 _run_with_contact(bundle, stage, presented)
         if self.check_lens:
             _check_lens(bundle, *seen_lens)
-        bundle.level()
+        bundle.level(walked)
         recentre(bundle)
 
         status = status[:, 0].astype("U24")

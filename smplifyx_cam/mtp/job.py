@@ -241,7 +241,7 @@ def _write(done: list[_Done], folder: RunFolder, to: Destination, record: Record
     fits = Fits.concatenate(numbered)
     write_npz(
         folder.file(f"{spec.FOLDER}/{spec.LABELS}"),
-        spec.annotations(fits[fits.ok], images, Camera.stack(estimates)),
+        spec.labels_of(fits[fits.ok], images, Camera.stack(estimates)),
     )
     if fits.body_model != "smpl":
         record.notes.append(f"SPEC's own code reads {spec.FOLDER}/ only if it was fitted with --body smpl.")

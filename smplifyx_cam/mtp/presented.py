@@ -90,6 +90,8 @@ def load_presented(pose: str | Path, body: Body) -> Presented:
         raise InputError(f"The pose {str(pose)!r} is neither a file nor one of {', '.join(shipped_poses())}.")
     if path.is_dir() or path.suffix.lower() == ".npz":
         return _from_fits(path, body)
+    if path.suffix.lower() not in (".pkl", ".pickle"):
+        raise InputError(f"{path} is not a presented pose: give a SMPLify-XMC .pkl or one of our results.")
     with path.open("rb") as file:
         content = load_pickle(file, str(path))
     if not isinstance(content, Mapping) or "body_pose" not in content:

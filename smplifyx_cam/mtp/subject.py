@@ -13,7 +13,7 @@ MOST_CANDIDATES = 3
 _SWAP, _LESS_PROMINENT, _JUMP = 4.0, 6.0, 6.0
 _LEAST_STEP = 0.25
 """In distances to the subject: the camera may always move this far between frames."""
-_LEAP, _LEAST_WALK = 1.5, 8
+_LEAP = 1.5
 
 
 def candidates(people: Sequence[NDArray], image_size: NDArray) -> NDArray:
@@ -39,8 +39,6 @@ def detours(position: NDArray) -> NDArray:
     That is a bystander in a like pose, taken for a subject whom the detector missed.
     """
     found = np.zeros(len(position), bool)
-    if len(position) < _LEAST_WALK:
-        return found
     steps = np.linalg.norm(np.diff(position, axis=0), axis=1)
     for away, back in pairwise(np.flatnonzero(steps > _LEAP * _long_step(position))):
         direct = np.linalg.norm(position[away] - position[back + 1])
