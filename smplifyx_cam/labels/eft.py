@@ -145,6 +145,6 @@ def _checked(entry: _Entry) -> tuple[NDArray, NDArray, NDArray]:
     if not (cam[0] > 0 and entry.bbox_scale > 0):
         raise ValueError("its scale is not positive")
     family = (entry.smpltype or "smpl").strip().lower()
-    if family not in ("smpl", "smplx"):
-        raise ValueError(f"its smpltype is {entry.smpltype!r}, neither smpl nor smplx")
+    if family not in ("smpl", "smplh", "smplx", "open"):
+        raise ValueError(f"its smpltype is {entry.smpltype!r}, which is no body that we know")
     return rotations, betas[:BETAS] if family == "smpl" else np.full(BETAS, np.nan), cam
