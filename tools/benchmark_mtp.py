@@ -137,7 +137,8 @@ def orbits(options):
         "sway and bias, presented": {"presented": True, **ROUGH},
         "sway, bias and swaps": {"swapped_share": 0.1, **ROUGH},
     }.items():
-        show(title, [orbit_scores(options, seed, **case) for seed in options.seeds])
+        seeds = options.seeds[: len(options.seeds) // 3] if "contact" in case else options.seeds
+        show(title, [orbit_scores(options, seed, **case) for seed in seeds])
 
 
 def unknowns(options):
@@ -264,7 +265,7 @@ def run_command(folder, known, *arguments):
     ]
     _, status, usage = os.wait4(subprocess.Popen([*command, *given, *arguments], cwd=folder).pid, 0)
     print(
-        f"exit {status}, {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss / 2**20:.2f} GiB",
+        f"status {status}, {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss / 2**20:.2f} GiB",
         flush=True,
     )
     print(json.loads((folder / "out/run.json").read_text())["timings_s"])

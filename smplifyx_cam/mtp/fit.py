@@ -39,7 +39,8 @@ _RELABELLINGS, _LEAST_WALK = 3, 8
 _UNEXPLAINED = 8.0
 """The energy of a keypoint that is left unexplained, so that an option gains nothing by having few."""
 _MISFIT_TIMES_TYPICAL, _MISFIT_LEAST_M, _HELD_POSE_MISS_M = 2.5, 0.02, 0.075
-_WRONG_LENS_RATIO, _WRONG_LENS_SIGMAS = 1.2, 4.0
+_WRONG_LENS_SIGMAS, _WRONG_LENS_RATIOS = 4.0, (1.2, 1.4)
+"""With clear lines, and with none: a detector's bias alone can move the focal length by a quarter."""
 _PICTURES_LOG_FOCAL_DOUBT = 0.06
 _SETTLED_M = 0.0005
 
@@ -230,9 +231,8 @@ def _check_lens(bundle: Bundle, log_ratio: float, sigma: float) -> None:
     trial.run(BundleStage(free=("pose", "shape", "cameras", "focal"), steps=8, prior_floor=0.3))
     trial.learn_noise()
     given_px, found_px = bundle.camera.K[0, 1, 1], trial.camera.K[0, 1, 1]
-    if abs(np.log(found_px / given_px)) > max(
-        np.log(_WRONG_LENS_RATIO), _WRONG_LENS_SIGMAS * trial.log_focal_sigma()[0]
-    ):
+    least = np.clip(3 * doubt[0], *np.log(_WRONG_LENS_RATIOS))
+    if abs(np.log(found_px / given_px)) > max(least, _WRONG_LENS_SIGMAS * trial.log_focal_sigma()[0]):
         raise InputError(
             f"The calibration gives a focal length of {given_px:.0f} px, but the clip shows about {found_px:.0f} px."
             " Was it made with another lens, zoom or video mode? Calibrate again, leave out --calib, or insist"
