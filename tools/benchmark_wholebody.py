@@ -104,7 +104,7 @@ def photos(data, seed):
         fitted = fits.observed[rows, open_body().joint_names.index(part.joints[0])]
         print(
             f"{part.name}: {rows.sum()} found whole on {len(fits)} people, {fitted.sum()} fitted;"
-            f" median miss {np.median(share):.1%}, worst {share.max():.1%}"
+            f" median miss {np.median(share):.1%}"
         )
 
 
