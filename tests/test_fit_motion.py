@@ -13,6 +13,7 @@ from smplifyx_cam.body.skeleton import JOINT
 from smplifyx_cam.contact.spheres import spheres_of
 from smplifyx_cam.fitting.rebuild import bodies_of
 from smplifyx_cam.layouts import COCO17, mirrored, point_names
+from smplifyx_cam.metrics import centred_error_m
 from smplifyx_cam.video.config import load_video_config
 from smplifyx_cam.video.smoothness import BandedSystem, Clock, Smoothness
 from tools.benchmark_video import errors, limbs
@@ -137,7 +138,8 @@ def test_uneven_frame_times_are_respected(walker):
 @pytest.mark.parametrize("frames", [1, 2, 3])
 def test_the_shortest_tracks_are_fitted(walker, frames):
     fits = fit_motion(walker[1][:frames], CAMERA, collisions=True)
-    assert fits.ok.sum() == frames and apart_m(fits, walker[2][:frames]).mean() < 0.2
+    centred_mm = 1000 * centred_error_m(fits.keypoints3d, walker[0]["keypoints3d"][:frames], [11, 12]).mean()
+    assert fits.ok.sum() == frames and centred_mm < 80
 
 
 def test_hands_and_face_are_fitted_through_time():
