@@ -27,8 +27,8 @@ def tone_mapped(rgb16: NDArray, transfer: int) -> NDArray[np.uint8]:
         luminance: NDArray = cv2.transform(linear, _BT2020_LUMINANCE)
         gain = _hlg_gain().take(luminance)
         linear = cv2.multiply(linear, cv2.cvtColor(gain, cv2.COLOR_GRAY2RGB), scale=1 / _UNIT_GAIN)
-    linear = cv2.transform(linear, _BT2020_TO_BT709)
-    return _to_srgb().take(linear)
+    in_bt709: NDArray = cv2.transform(linear, _BT2020_TO_BT709)
+    return _to_srgb().take(in_bt709)
 
 
 @cache

@@ -25,7 +25,8 @@ class Background:
         """The length of the background's path, in shares of the diagonal."""
         self._matches: list[tuple[int, NDArray] | None] = []
         """For each frame, its anchor and corners (2, n, 2) there and here, in shares of the picture's sides."""
-        self._anchor, self._anchor_frame, self._seen_s = np.zeros((0, 0), np.uint8), 0, 0.0
+        self._anchor: NDArray = np.zeros((0, 0), np.uint8)
+        self._anchor_frame, self._seen_s = 0, 0.0
         self._corners = self._expected = np.zeros((0, 2), np.float32)
 
     def add(self, small: NDArray, boxes: NDArray, time_s: float) -> None:
