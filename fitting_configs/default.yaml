@@ -19,7 +19,9 @@ keypoints:
   sigma_px: 0.6
   confidence_power: 1.0
 stages:
-  - steps: 3
+  # The start has already seen these keypoints, so its spread is narrowed lest they count twice.
+  - steps: 2
+    prior_scale: 0.7
   # Poses that the start has not learned: trust the keypoints more and the prior less.
   - steps: 8
     only_above: 0.025
