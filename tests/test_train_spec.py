@@ -169,11 +169,12 @@ def test_a_resumed_run_equals_an_unbroken_one(scenes, tmp_path, monkeypatch):
         train(small_task([scenes]), replace(schedule, steps=5), tmp_path / "broken.ckpt", CPU)
 
 
-def test_the_command_learns_and_its_checkpoint_fits_as_it_validated(scenes, tmp_path):
-    result = run("train-spec", scenes, *SMALL, "--steps", 100, "-o", tmp_path / "a.ckpt")
+@pytest.mark.parametrize("kind", ["spec", "spin"])
+def test_the_command_learns_and_its_checkpoint_fits_as_it_validated(scenes, tmp_path, kind):
+    result = run("train-spec", scenes, *SMALL, "--kind", kind, "--steps", 80, "-o", tmp_path / "a.ckpt")
     assert result.status == 0, result.err
     errors = torch.load(tmp_path / "a.ckpt")["validation"]
-    assert errors["W-MPJPE"] < 0.8 * errors["mean pose's W-MPJPE"]
+    assert errors["W-MPJPE, turned"] < 0.8 * errors["mean pose's W-MPJPE"]
 
     truth = load_fits(scenes)[-2:]
     content = coco_content(truth.keypoints2d, (240, 160), per_image=2)
@@ -182,12 +183,14 @@ def test_the_command_learns_and_its_checkpoint_fits_as_it_validated(scenes, tmp_
         person["bbox"] = box.tolist()
     assert run("models", "add", tmp_path / "a.ckpt").status == 0
     share = min(1, errors["PA-MPJPE"] / errors["mean pose's PA-MPJPE"])
-    assert load_regressor("spec", CPU).card.error_share == pytest.approx(share)
+    assert load_regressor(kind, CPU).card.error_share == pytest.approx(share)
     camera = ("--vfov-deg", 80, "--pitch-deg", 16, "--roll-deg", -7)
     options = ("--images", scenes / "images", *camera, "--no-refine", "--workers", 1, "-o", tmp_path / "out")
     assert run("label-coco", write_json(tmp_path / "a.json", content), *options).status == 0
     own, true = (fits.joints[:, :22] - fits.joints[:, :1] for fits in (load_fits(tmp_path / "out"), truth))
-    assert 1000 * np.linalg.norm(own - true, axis=-1).mean() == pytest.approx(errors["W-MPJPE"], rel=0.05)
+    assert 1000 * np.linalg.norm(own - true, axis=-1).mean() == pytest.approx(
+        errors["W-MPJPE, turned"], rel=0.05
+    )
 
     # Labels, a video's frames and a result with several views, all in one run.
     for name, make in (("video", clip), ("views", two_views)):

@@ -72,7 +72,9 @@ def _fine_tuned(
     kept = prediction.in_front
     if not tuning.keep_all:
         kept &= (loss <= MOST_LOSS) & (np.abs(prediction.betas).max(1) <= MOST_BETA)
-    starts = prediction.starts(fitter.body, CropCameras.of(cameras.camera[crowd.picture], *squares))
+    starts = prediction.starts(
+        fitter.body, CropCameras.of(cameras.camera[crowd.picture], *squares), tuned=True
+    )
     starts.source[kept] = "eft"
     fits = fit_under(
         fitter, replace(crowd, keypoints=crowd.keypoints * kept[:, None, None], starts=starts), cameras

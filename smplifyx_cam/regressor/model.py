@@ -65,12 +65,14 @@ class Prediction:
             rest = (cameras.R @ rest[..., None])[..., 0]
         return rest + cameras.translation(self.scale, self.shift)
 
-    def starts(self, body: Body, cameras: CropCameras) -> GivenStarts:
+    def starts(self, body: Body, cameras: CropCameras, tuned: bool = False) -> GivenStarts:
         kind, rotations = self.card.kind, self.rotations.copy()
         if kind.rotation:
             rotations[:, 0] = cameras.R @ rotations[:, 0]
         rotations[~self.in_front] = np.nan
-        towards = None if kind.centre else self.pelvis_cam(body, cameras)
+        # Fine-tuning and the released weights put the crop on the optical axis; our labels have the true axes.
+        on_axis = not kind.centre and (tuned or not self.card.body_sha256)
+        towards = self.pelvis_cam(body, cameras) if on_axis else None
         starts = starts_from_smpl(body, rotations, self.betas, self.card.name, towards)
         own_shape = self.card.is_for(body) & (starts.source == self.card.name)
         betas = np.where(own_shape[:, None], self.betas, np.nan)

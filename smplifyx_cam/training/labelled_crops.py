@@ -71,7 +71,7 @@ class LabelledCrops:
                 f"{len(lost)} labelled pictures, such as {lost[0]}, are not in {images}; see --images."
             )
         self._kept: dict[int, Patch] = {}
-        self._kept_bytes = 0
+        self._kept_bytes = 0.0
         for key, rgb in source_pictures(images, [key for key in self.rows_of if not is_photo(key[0])]):
             self._keep(key, rgb)
 
