@@ -99,9 +99,8 @@ def pose2sim(options):
     _balancing_figures("keypoints", fit, camera, truth)
     exact = np.stack([observe(truth, camera[view], 0.0, np.random.default_rng(0)) for view in range(4)])
     fits = fit_views(exact, camera, "body25b", config=options.config)
-    print(
-        f"the reference's own projections, calibrated: PA {1000 * np.nanmean(aligned_error_m(*_limbs(fits, truth))):.1f} mm"
-    )
+    least_mm = 1000 * np.nanmean(aligned_error_m(*_limbs(fits, truth)))
+    print(f"the reference's own projections, calibrated: PA {least_mm:.1f} mm")
 
 
 def _with_bystanders(data):
