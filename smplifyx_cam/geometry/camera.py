@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 DIST_MODELS = ("opencv", "fisheye")
 FULL_FRAME_DIAGONAL_MM = float(np.hypot(36, 24))
 # Shorter than any lens, fisheyes included; a value below it is nearly always millimetres.
-_MIN_FOCAL_PER_DIAGONAL = 0.12
+_MIN_FOCAL_PER_DIAGONAL = 0.11
 _ITEM_AXES = {"K": 2, "R": 2, "t": 1, "dist": 1, "dist_model": 0, "image_size": 1}
 
 
