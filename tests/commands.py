@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import pytest
 
 from smplifyx_cam.cli.app import main
-from tools.coco_files import cameras_content, coco_content  # noqa: F401
 
 COMMAND = [sys.executable, "-c", "from smplifyx_cam.cli.app import main; main()"]
 

@@ -8,13 +8,13 @@ import av
 import numpy as np
 import smplx
 import torch
-from people import everyday_poses
 
 from smplifyx_cam.body.files import body_arrays, open_body
 from smplifyx_cam.fits import VIEW_KEYS, Fits
 from smplifyx_cam.geometry.camera import Camera, rotation_from_angles
 from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.synthetic.scenes import draw_scene
+from tests.people import everyday_poses
 from tools.stand_ins import stand_in
 
 TILTED = rotation_from_angles(0.25, -0.08)

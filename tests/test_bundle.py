@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from people import everyday_poses
 from torch.testing import assert_close
 
 from smplifyx_cam.body.files import open_body
@@ -22,6 +21,7 @@ from smplifyx_cam.fitting.rows import body_rows
 from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.synthetic.multiview import observe, orbit_cameras
 from smplifyx_cam.synthetic.protocol import draw_bodies
+from tests.people import everyday_poses
 
 EVERYTHING = BundleStage(free=("pose", "shape", "cameras", "focal"), steps=5, joint_limit_sigma_deg=2)
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from contact_cases import posed
 
 from smplifyx_cam import fit_keypoints
 from smplifyx_cam.body.files import open_body
@@ -12,6 +11,7 @@ from smplifyx_cam.fitting.single_view import Fitter, Subjects
 from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.solver.terms import Bodies
 from smplifyx_cam.start.given import GivenStarts
+from tests.contact_cases import posed
 from tools.real_sets import box_share, fit_coco
 
 CPU = torch.device("cpu")

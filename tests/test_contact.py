@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from contact_cases import posed
 from scipy.sparse.csgraph import dijkstra
 
 from smplifyx_cam import InputError
@@ -21,6 +20,7 @@ from smplifyx_cam.contact.surface import PARTS, surface_of
 from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.solver.problem import Prior, solve
 from smplifyx_cam.solver.terms import Bodies
+from tests.contact_cases import posed
 from tools.stand_ins import stand_in
 
 PRESENTED = {"hands_on_hips": ("on_hip", "on_hip"), "crossed_arms": ("crossed_over", "crossed_under")}

@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 from smplifyx_cam import Camera, GivenCamera, InputError, estimate_camera
 from smplifyx_cam.cli.app import app
 from smplifyx_cam.estimate import prior_estimate
+from smplifyx_cam.estimate.files import read_cameras
 from smplifyx_cam.io.calibration import Calibration
-from smplifyx_cam.io.cameras import read_cameras
 from smplifyx_cam.io.exif import apple_acceleration
 from smplifyx_cam.io.images import write_picture
 from tools.benchmark_camera import pose2sim, york

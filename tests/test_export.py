@@ -6,21 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import trimesh
-from commands import coco_content, write_json
-from drawn import (
-    BARREL,
-    HOSTILE_NAME,
-    OFF_CENTRE,
-    clip,
-    gltf_document,
-    photo,
-    stock_model,
-    stock_vertices,
-    two_views,
-    unfitted,
-)
 from numpy.testing import assert_allclose
-from people import everyday_poses
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
@@ -35,6 +21,21 @@ from smplifyx_cam.export.rig import rig_of
 from smplifyx_cam.io.images import read_photo, write_picture
 from smplifyx_cam.io.pickles import load_pickle
 from smplifyx_cam.report.results import fits_id
+from tests.commands import write_json
+from tests.drawn import (
+    BARREL,
+    HOSTILE_NAME,
+    OFF_CENTRE,
+    clip,
+    gltf_document,
+    photo,
+    stock_model,
+    stock_vertices,
+    two_views,
+    unfitted,
+)
+from tests.people import everyday_poses
+from tools.coco_files import coco_content
 from tools.stand_ins import stand_in
 
 

@@ -8,7 +8,6 @@ import av
 import cv2
 import numpy as np
 import pytest
-from commands import refused, run, write_json
 from numpy.testing import assert_allclose, assert_array_equal
 
 from smplifyx_cam import GivenCamera, InputError, fit_video, load_fits
@@ -24,6 +23,7 @@ from smplifyx_cam.resources import ASSETS
 from smplifyx_cam.synthetic.backdrops import draw_backdrop
 from smplifyx_cam.video import people as video_people
 from smplifyx_cam.video.cuts import shots_of
+from tests.commands import refused, run, write_json
 from tools.footage import write_clip, write_keypoints
 from tools.motions import FLOOR_Y, FPS, filmed, hand_held, stroll
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from drawn import BARREL, HOSTILE_NAME, LANDSCAPE, OFF_CENTRE, PORTRAIT, clip, gltf_document, photo, two_views
 from PIL import Image
 from scipy.ndimage import distance_transform_edt
 from scipy.spatial import KDTree
@@ -19,6 +18,17 @@ from smplifyx_cam.export.command import export_fits
 from smplifyx_cam.export.options import Options
 from smplifyx_cam.render.framing import window
 from smplifyx_cam.render.raster import rasterise
+from tests.drawn import (
+    BARREL,
+    HOSTILE_NAME,
+    LANDSCAPE,
+    OFF_CENTRE,
+    PORTRAIT,
+    clip,
+    gltf_document,
+    photo,
+    two_views,
+)
 from tools.stand_ins import stand_in
 
 pytestmark = pytest.mark.external

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from contact_cases import gesturing
 
 from smplifyx_cam import fit_keypoints
 from smplifyx_cam.body.files import open_body
@@ -19,6 +18,7 @@ from smplifyx_cam.priors.parts import chain_to, part_model, parts_of
 from smplifyx_cam.solver.terms import Bodies
 from smplifyx_cam.solver.turn_terms import Orientations
 from smplifyx_cam.synthetic.wholebody import seen_up_close
+from tests.contact_cases import gesturing
 from tools.stand_ins import stand_in
 
 CPU, WHOLE = torch.device("cpu"), LAYOUTS["wholebody133"]

@@ -154,6 +154,12 @@ def test_results_are_never_read_as_input(tmp_path):
         find_photos([tmp_path / "old"])
 
 
+def test_a_live_photos_clip_is_passed_over_in_a_list_of_files(tmp_path):
+    for name in ("a.HEIC", "a.MOV"):
+        (tmp_path / name).touch()
+    assert [path.name for path in find_photos(tmp_path.iterdir())[1]] == ["a.HEIC"]
+
+
 def test_nothing_to_read_is_refused(tmp_path):
     with pytest.raises(InputError, match="No photos"):
         find_photos([tmp_path])

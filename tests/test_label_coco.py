@@ -11,9 +11,9 @@ from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.labels.eft import EftFits
 from smplifyx_cam.metrics import centred_error_m
 from smplifyx_cam.synthetic.protocol import Protocol, draw_sample
-from tests.commands import cameras_content, coco_content, refused, run, write_json
+from tests.commands import refused, run, write_json
 from tests.people import everyday_poses
-from tools.coco_files import eft_content
+from tools.coco_files import cameras_content, coco_content, eft_content
 from tools.real_sets import box_share
 from tools.stand_ins import stand_in
 

@@ -8,8 +8,9 @@ import pytest
 from smplifyx_cam import Fits, load_fits
 from smplifyx_cam.body.files import open_body
 from smplifyx_cam.synthetic.protocol import draw_sample
-from tests.commands import COMMAND, coco_content, refused, run, write_json
+from tests.commands import COMMAND, refused, run, write_json
 from tests.people import everyday_poses
+from tools.coco_files import coco_content
 
 CHUNKS = 4
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from people import everyday_poses
 
 from smplifyx_cam import InputError
 from smplifyx_cam.body.files import open_body
@@ -22,6 +21,7 @@ from smplifyx_cam.mtp.fit import OrbitFitter
 from smplifyx_cam.mtp.presented import load_presented, on_body, shipped_poses, with_fingers
 from smplifyx_cam.synthetic.multiview import disturbed, draw_orbit, observe
 from smplifyx_cam.synthetic.protocol import draw_bodies
+from tests.people import everyday_poses
 from tools.benchmark_mtp import (
     NO_CONTACTS,
     ROUGH,

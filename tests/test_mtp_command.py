@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 import pytest
-from commands import refused, run
 from numpy.testing import assert_allclose
 from PIL import Image
 from PIL.ExifTags import IFD, Base
@@ -16,14 +15,15 @@ from test_video import write_video
 from smplifyx_cam import Camera, load_fits
 from smplifyx_cam.body.files import open_body
 from smplifyx_cam.body.measures import height_m, mass_kg
+from smplifyx_cam.geometry.spec_frame import SPIN24
 from smplifyx_cam.io.images import read_photo
 from smplifyx_cam.keypoints.people import People
 from smplifyx_cam.keypoints.photo_files import write_photo_file
-from smplifyx_cam.labels.spec_frame import SPIN24
 from smplifyx_cam.layouts import COCO17, mirrored, take_points
 from smplifyx_cam.mtp.annotations import undistorted
 from smplifyx_cam.mtp.presented import load_presented
 from smplifyx_cam.synthetic.multiview import draw_orbit
+from tests.commands import refused, run
 from tools.benchmark_mtp import measured, mimicking, scores_of
 from tools.footage import write_clip, write_keypoints, write_lens
 

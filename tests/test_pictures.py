@@ -4,7 +4,6 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from drawn import BARREL, FISHEYE, LANDSCAPE, OFF_CENTRE, photo, two_views, unfitted
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy.ndimage import distance_transform_edt
@@ -14,6 +13,7 @@ from smplifyx_cam.render.pictures import SUMMARY_SIDE, overlay, side_view, summa
 from smplifyx_cam.render.raster import rasterise
 from smplifyx_cam.render.shading import person_colours
 from smplifyx_cam.render.sheet import contact_sheet
+from tests.drawn import BARREL, FISHEYE, LANDSCAPE, OFF_CENTRE, photo, two_views, unfitted
 
 BLACK = np.zeros((320, 480, 3), np.uint8)
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from contact_cases import posed
 from scipy.spatial.transform import Rotation
 from scipy.stats import multivariate_normal
 
@@ -18,6 +17,7 @@ from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.priors.pose import load_prior
 from smplifyx_cam.solver.terms import Bodies
+from tests.contact_cases import posed
 from tools.stand_in_priors import write_vposer
 from tools.stand_ins import stand_in
 

@@ -25,9 +25,10 @@ from smplifyx_cam.regressor.fitting import fit_regressed
 from smplifyx_cam.regressor.model import load_regressor
 from smplifyx_cam.start.guess import KnownShape
 from tests import plain_hmr
-from tests.commands import cameras_content, coco_content, refused, run, write_json
+from tests.commands import refused, run, write_json
 from tests.drawn import photo, scene
 from tools.benchmark_regressor import NoisyTruth, before_and_after, detected, tuned_reprojection
+from tools.coco_files import cameras_content, coco_content
 from tools.real_sets import box_share
 from tools.stand_ins import stand_in
 

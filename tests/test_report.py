@@ -5,7 +5,6 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from drawn import HOSTILE_NAME, clip, photo, unfitted
 from numpy.testing import assert_allclose
 from PIL import Image
 from scipy.spatial import KDTree
@@ -14,6 +13,7 @@ from typer.testing import CliRunner
 from smplifyx_cam.cli.app import app
 from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.report import write_report
+from tests.drawn import HOSTILE_NAME, clip, photo, unfitted
 from tools.stand_ins import stand_in
 
 

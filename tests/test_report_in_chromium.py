@@ -7,8 +7,6 @@ import shutil
 
 import numpy as np
 import pytest
-from commands import run
-from drawn import BARREL, FISHEYE, HOSTILE_NAME, OFF_CENTRE, photo, two_views, unfitted
 from PIL import Image
 
 from smplifyx_cam import Fits
@@ -16,6 +14,8 @@ from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.render.framing import window
 from smplifyx_cam.render.raster import rasterise
 from smplifyx_cam.report import write_report
+from tests.commands import run
+from tests.drawn import BARREL, FISHEYE, HOSTILE_NAME, OFF_CENTRE, photo, two_views, unfitted
 
 pytestmark = pytest.mark.external
 

@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
-from drawn import BARREL, LANDSCAPE, scene
 from numpy.testing import assert_allclose, assert_array_equal
-from people import everyday_poses
 
 from smplifyx_cam import Camera
 from smplifyx_cam.body.files import open_body
@@ -10,6 +8,8 @@ from smplifyx_cam.layouts import COCO17
 from smplifyx_cam.render.framing import looking_at
 from smplifyx_cam.render.pictures import overlay
 from smplifyx_cam.synthetic.scenes import Scene, draw_camera, draw_scene
+from tests.drawn import BARREL, LANDSCAPE, scene
+from tests.people import everyday_poses
 
 
 def test_the_truth_is_what_the_picture_shows(any_body):

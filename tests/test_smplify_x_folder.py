@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from commands import refused, run, write_json
-from contact_cases import gesturing
 
 from smplifyx_cam import load_fits
 from smplifyx_cam.body.files import write_body
@@ -14,6 +12,8 @@ from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.layouts import HAND_POINTS, LAYOUTS, take_points
 from smplifyx_cam.metrics import aligned_error_m
 from smplifyx_cam.synthetic.wholebody import seen_up_close
+from tests.commands import refused, run, write_json
+from tests.contact_cases import gesturing
 from tools.stand_in_priors import write_vposer
 from tools.stand_ins import stand_in
 

@@ -108,8 +108,9 @@ def test_minimise_finds_scipys_optimum_and_a_broken_problem_spoils_only_itself()
 
     found = minimise(Valley, torch.full((2, 3), -1.5, dtype=torch.float64), steps=60, tolerance=1e-12)
     for person in (0, 2):
+        target = targets[person].item()
         best = least_squares(
-            lambda z, t=targets[person].item(): [20 * (z[1] - z[0] ** 2), 5 * (z[0] - t), *z], [0, 0]
+            lambda z, t: [20 * (z[1] - z[0] ** 2), 5 * (z[0] - t), *z], [0, 0], args=[target]
         )
         np.testing.assert_allclose(found[:, person], best.x, atol=1e-4)
     assert found[:, 1].tolist() == [-1.5, -1.5]

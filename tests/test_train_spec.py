@@ -23,9 +23,10 @@ from smplifyx_cam.training.loop import Schedule, train
 from smplifyx_cam.training.spec import SpecTask, labelled_rotations, losses, projected
 from smplifyx_cam.training.trunks import starting_trunk
 from tests import plain_hmr
-from tests.commands import coco_content, refused, run, write_json
+from tests.commands import refused, run, write_json
 from tests.drawn import clip, photo, two_views
 from tests.people import everyday_poses
+from tools.coco_files import coco_content
 from tools.footage import write_clip, write_keypoints, write_lens
 from tools.stand_ins import stand_in
 

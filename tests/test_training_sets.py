@@ -7,14 +7,15 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from commands import cameras_content, coco_content, refused, run, write_json
-from drawn import BARREL, LANDSCAPE, OFF_CENTRE, clip, photo, stock_model, stock_vertices, two_views
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from smplifyx_cam import InputError, load_fits
 from smplifyx_cam.body.files import write_body
 from smplifyx_cam.export.command import Selection, export_fits
+from tests.commands import refused, run, write_json
+from tests.drawn import BARREL, LANDSCAPE, OFF_CENTRE, clip, photo, stock_model, stock_vertices, two_views
+from tools.coco_files import cameras_content, coco_content
 from tools.stand_ins import stand_in
 
 COCO_IN_SPIN24 = [19, 20, 21, 22, 23, 9, 8, 10, 7, 11, 6, 3, 2, 4, 1, 5, 0]

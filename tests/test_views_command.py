@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from commands import refused, run
 from scipy.spatial.transform import Rotation
 
 from smplifyx_cam import InputError, load_fits
@@ -14,6 +13,7 @@ from smplifyx_cam.geometry.calibration import Calibration
 from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.views.world import calibrations_for, placed_cameras
+from tests.commands import refused, run
 from tools.benchmark_mtp import limb_error_mm
 from tools.benchmark_views import pair_errors_deg
 from tools.footage import write_clip, write_keypoints

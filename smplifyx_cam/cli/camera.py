@@ -35,7 +35,7 @@ def camera(
 
     from smplifyx_cam.errors import InputError
     from smplifyx_cam.estimate import check_method, estimate_camera
-    from smplifyx_cam.io.cameras import CAMERAS_FILE, write_cameras
+    from smplifyx_cam.estimate.files import CAMERAS_FILE, write_cameras
     from smplifyx_cam.io.images import read_photo, write_picture
     from smplifyx_cam.io.inputs import find_photos
     from smplifyx_cam.render.horizon import draw_horizon

@@ -16,10 +16,10 @@ from smplifyx_cam.estimate import GivenCamera
 from smplifyx_cam.evaluation.truth import Truth, read_truth
 from smplifyx_cam.fits import Fits
 from smplifyx_cam.geometry.camera import angles_from_up
-from smplifyx_cam.labels.spec_frame import without_yaw
-from smplifyx_cam.labels.tables import Table
+from smplifyx_cam.geometry.spec_frame import without_yaw
 from smplifyx_cam.metrics import aligned_error_m, mean_distance_m
 from smplifyx_cam.photos.known_cameras import CameraFile
+from smplifyx_cam.photos.tables import Table
 
 _SAME_PERSON = 0.4
 """The most that two boxes' centres and sizes may differ, as a share of their size."""
@@ -33,7 +33,7 @@ _BINS = {
 def match(fits: Fits, table: Table) -> tuple[NDArray, NDArray]:
     """Rows of the fits and of the table that show the same person in the same image."""
     by_image: dict[str, list[int]] = {}
-    for row in np.flatnonzero(fits.ok):
+    for row in np.flatnonzero(fits.ok).tolist():
         by_image.setdefault(str(fits.image[row]), []).append(row)
     pairs = []
     for image, own in by_image.items():
@@ -47,7 +47,8 @@ def match(fits: Fits, table: Table) -> tuple[NDArray, NDArray]:
             for i, j in zip(*linear_sum_assignment(cost), strict=True)
             if cost[i, j] < _SAME_PERSON
         ]
-    return tuple(np.array(pairs, int).reshape(-1, 2).T)
+    own_rows, their_rows = np.array(pairs, int).reshape(-1, 2).T
+    return own_rows, their_rows
 
 
 def _errors(fits: Fits, truth: Truth, rows: NDArray, R_estimated: NDArray) -> dict[str, NDArray]:

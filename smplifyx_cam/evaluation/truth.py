@@ -16,10 +16,10 @@ from smplifyx_cam.body.skeleton import BODY_JOINTS
 from smplifyx_cam.body.spin_regressors import installed_regressor
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.fits import Fits, load_fits
-from smplifyx_cam.labels.spec_frame import Y_FLIP, without_yaw
-from smplifyx_cam.labels.tables import Table, read_spec_arrays
+from smplifyx_cam.geometry.spec_frame import Y_FLIP, without_yaw
 from smplifyx_cam.labels.training_sets import require_neutral
 from smplifyx_cam.layouts import LIMB_POINTS, point_names, take_points
+from smplifyx_cam.photos.tables import Table, read_spec_arrays
 
 H36M_TO_LSP = [6, 5, 4, 1, 2, 3, 16, 15, 14, 11, 12, 13, 8, 10]
 

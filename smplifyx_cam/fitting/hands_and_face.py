@@ -33,7 +33,6 @@ from smplifyx_cam.solver.batch import put, take
 from smplifyx_cam.solver.problem import Linearisation, Prior, solve
 from smplifyx_cam.solver.terms import Bodies, Term
 from smplifyx_cam.solver.turn_terms import Orientations
-from smplifyx_cam.start.view import to_plane
 
 # A part that lands this many standard deviations from where the body has it is somebody else's, or nothing.
 _STRAY_SIGMAS = 4.0
@@ -157,7 +156,7 @@ def guiding_terms(
         torch.stack([fit.bodies.rotations[0] for fit in parts]),
         torch.stack([fit.fitted / np.radians(fit.settings.facing_sigma_deg).item() for fit in parts]),
     )
-    anchors = replace(sighting.observed(names), plane=to_plane(torch.cat(targets)))
+    anchors = replace(sighting.observed(names), plane=bl.to_plane(torch.cat(targets)))
     return [reprojection(rig, anchors, torch.cat(sigmas)), facing]
 
 

@@ -17,7 +17,7 @@ from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.geometry.lens import Lens
 from smplifyx_cam.layouts import take_points
 from smplifyx_cam.solver.terms import Bodies
-from smplifyx_cam.start.view import START_POINTS, View, to_plane
+from smplifyx_cam.start.view import START_POINTS, View
 
 _NUDGE = 1e-3
 
@@ -38,7 +38,7 @@ class Observed:
 
     def miss_px(self, rig: Rig, bodies: Bodies) -> Tensor:
         """(K, B): each keypoint's distance from its projected landmark; zero where unseen."""
-        projected = to_plane(rig.pose(bodies.rotations, bodies.shape).points + bodies.origin)
+        projected = bl.to_plane(rig.pose(bodies.rotations, bodies.shape).points + bodies.origin)
         return bl.norm(bl.apply(self.pixels_per_plane, projected - self.plane))[:, 0] * (self.confidence > 0)
 
     def relative_error(self, rig: Rig, bodies: Bodies) -> Tensor:

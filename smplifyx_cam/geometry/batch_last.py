@@ -47,6 +47,11 @@ def norm(vector: Tensor) -> Tensor:
     return (vector.square().sum(-2, keepdim=True) + 1e-18).sqrt()
 
 
+def to_plane(points_view: Tensor) -> Tensor:
+    """(..., 3, B) to the image plane at z = -1, (..., 2, B)."""
+    return points_view[..., :2, :] / (-points_view[..., 2:, :]).clamp_min(1e-3)
+
+
 def skew(vector: Tensor) -> Tensor:
     x, y, z = vector.unbind(-2)
     zero = torch.zeros_like(x)

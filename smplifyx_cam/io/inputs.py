@@ -39,10 +39,13 @@ def find_photos(paths: Iterable[str | Path], exclude: Iterable[str | Path] = ())
     if not given:
         raise InputError("No photo or folder was given.")
     excluded = [Path(folder).resolve() for folder in exclude]
+    stills = {path.with_suffix("") for path in given if path.suffix.lower() in PHOTO_SUFFIXES}
     photos: list[Path] = []
     for path in given:
         if not path.exists():
             raise InputError(f"{path} does not exist.")
+        if path.suffix.lower() == ".mov" and path.with_suffix("") in stills:
+            continue  # the clip of a Live Photo, which a shell's * brings along
         if not path.is_dir():
             photos.append(path)
         elif path.resolve() in excluded or _holds_results(path):

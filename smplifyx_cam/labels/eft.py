@@ -14,10 +14,10 @@ from smplifyx_cam.body.model import BETAS, Body
 from smplifyx_cam.body.skeleton import BODY_JOINTS
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.geometry.camera import Camera
+from smplifyx_cam.geometry.spec_frame import BOX_MARGIN, BOX_UNIT_PX
 from smplifyx_cam.io.archives import read_unpacked
 from smplifyx_cam.keypoints.coco import CocoAnnotations, strict_json
 from smplifyx_cam.keypoints.json_files import blamed_on
-from smplifyx_cam.labels.spec_frame import BOX_MARGIN, BOX_UNIT_PX
 from smplifyx_cam.start.given import GivenStarts
 from smplifyx_cam.start.smpl import SMPL_PELVIS, starts_from_smpl
 

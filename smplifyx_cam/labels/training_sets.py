@@ -15,9 +15,9 @@ from smplifyx_cam.body.model import Body
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.fits import Fits
 from smplifyx_cam.fitting.rebuild import landmarks_of
+from smplifyx_cam.geometry.spec_frame import SPIN24, boxes_to_crops, spec_rotation, with_root_turned
 from smplifyx_cam.io.atomic import atomic_write
 from smplifyx_cam.keypoints.people import boxes_around
-from smplifyx_cam.labels.spec_frame import SPIN24, boxes_to_crops, spec_rotation, with_root_turned
 from smplifyx_cam.layouts import COCO17, LAYOUTS, point_names, take_points
 
 MIN_QUALITY = 0.5

@@ -55,7 +55,7 @@ class Picture:
     """The size that the keypoints are for."""
     camera: CameraEstimate | None = None
     problem: PictureProblem | None = None
-    crops: list[NDArray] | None = None
+    crops: list[NDArray | None] | None = None
     """Of its people, for a regressor."""
 
 
@@ -83,7 +83,7 @@ class Batch:
         problem = np.array([p.problem.status if p.problem else "" for p in pictures])[picture]
         with record.timed("fitting"):
             cameras = Cameras.of([p.camera for p in pictures if p.camera])
-            starts = self.starts and self.starts.starts(fitter.body, cameras.camera[picture])
+            starts = self.starts.starts(fitter.body, cameras.camera[picture]) if self.starts else None
             usable = keypoints * (problem == "")[:, None, None]
             crowd = Crowd(usable, self.layout, picture, self.settings.known(len(picture)), starts)
             if regressor:

@@ -15,10 +15,10 @@ from smplifyx_cam.fits import Fits
 from smplifyx_cam.io.images import photo_size_and_orientation
 from smplifyx_cam.io.inputs import find_photos
 from smplifyx_cam.keypoints import KeypointSource, open_keypoints
-from smplifyx_cam.labels.tables import Table
 from smplifyx_cam.photos.batch import Batch, Picture, PictureProblem
 from smplifyx_cam.photos.known_cameras import CameraFile
 from smplifyx_cam.photos.settings import PhotoSettings, digest
+from smplifyx_cam.photos.tables import Table
 from smplifyx_cam.run.chunks import ChunkResult
 from smplifyx_cam.run.job import Destination, Job, run_in_memory, run_job
 from smplifyx_cam.run.record import Record
@@ -169,21 +169,16 @@ def fit_images(
     body is reported by a warning, since there is no run.json to list it in.
     """
     paths = [Path(photos)] if isinstance(photos, str | Path) else [Path(photo) for photo in photos]
-    if camera_method not in tuple(CameraMethod):
-        raise InputError(f"Unknown camera method {camera_method!r}; choose one of {', '.join(CameraMethod)}.")
-    settings = PhotoSettings(
-        body=None if body is None else str(body),
-        config=str(config),
-        prior=prior,
-        init=None if init is None else str(init),
-        refine=refine,
-        device=str(device),
-        collisions=collisions,
-        height_m=height_m,
-        betas=None if betas is None else tuple(betas),
-        detector=detector,
-        camera=camera or GivenCamera(),
-        camera_method=CameraMethod(camera_method),
+    fitting = {
+        "body": body,
+        "config": config,
+        "prior": prior,
+        "init": init,
+        "refine": refine,
+        "device": device,
+    }
+    settings = PhotoSettings.from_call(
+        camera, camera_method, betas, height_m=height_m, detector=detector, collisions=collisions, **fitting
     )
     folder, keypoint_path, camera_path = (None if p is None else Path(p) for p in (out, keypoints, cameras))
     job = photo_job(paths, settings, keypoint_path, layout, folder, camera_path)

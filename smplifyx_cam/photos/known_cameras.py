@@ -7,9 +7,9 @@ import numpy as np
 
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.estimate import CameraEstimate, GivenCamera
-from smplifyx_cam.io.cameras import KnownCameras, read_cameras
-from smplifyx_cam.labels.tables import Table
+from smplifyx_cam.estimate.files import KnownCameras, read_cameras
 from smplifyx_cam.photos.batch import Picture, PictureProblem
+from smplifyx_cam.photos.tables import Table
 
 _CAMCALIB = "camcalib:"
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from smplifyx_cam.camera_method import CameraMethod
 from smplifyx_cam.devices import choose_device
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.estimate import GivenCamera
+from smplifyx_cam.estimate.fusion import check_method
 from smplifyx_cam.fitting.single_view import Fitter, known_shape
 from smplifyx_cam.fitting.unrefined import UnrefinedFitter
 from smplifyx_cam.model_store import installed
@@ -40,6 +44,19 @@ class PhotoSettings:
     detector: str | None = None
     camera: GivenCamera = GivenCamera()  # noqa: RUF009
     camera_method: CameraMethod = CameraMethod.AUTO
+
+    @classmethod
+    def from_call(
+        cls, camera: GivenCamera | None, camera_method: str, betas: Sequence[float] | None, **rest: Any
+    ) -> PhotoSettings:
+        """From the arguments of a Python function, where a file may be a `Path` and a device a `torch.device`."""
+        check_method(camera_method)
+        return cls(
+            camera=camera or GivenCamera(),
+            camera_method=CameraMethod(camera_method),
+            betas=None if betas is None else tuple(map(float, betas)),
+            **{name: str(v) if isinstance(v, Path | torch.device) else v for name, v in rest.items()},
+        )
 
     def fitter(self) -> Fitter:
         kind = Fitter if self.refine else UnrefinedFitter

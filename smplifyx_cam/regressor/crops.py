@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from smplifyx_cam.detect.crops import Patch, Region
 from smplifyx_cam.geometry.camera import Camera, angles_from_up, rotation_from_angles
-from smplifyx_cam.labels.spec_frame import BOX_UNIT_PX, Y_FLIP, boxes_to_crops
+from smplifyx_cam.geometry.spec_frame import BOX_UNIT_PX, Y_FLIP, boxes_to_crops
 
 Crops = Sequence[NDArray | None]
 """(side, side, 3) bytes for each person whose picture was read."""

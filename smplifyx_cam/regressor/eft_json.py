@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from smplifyx_cam.fits import Fits
+from smplifyx_cam.geometry.spec_frame import BOX_UNIT_PX, SPIN24
 from smplifyx_cam.io.atomic import atomic_write
-from smplifyx_cam.labels.spec_frame import BOX_UNIT_PX, SPIN24
 from smplifyx_cam.layouts import LAYOUTS, point_names, take_points
 from smplifyx_cam.regressor.crops import crop_squares
 

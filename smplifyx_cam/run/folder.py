@@ -132,7 +132,7 @@ class RunFolder:
 
         views = fits.per_view()
         groups: dict[str, list[int]] = {}
-        for row in np.flatnonzero(views.ok):
+        for row in np.flatnonzero(views.ok).tolist():
             groups.setdefault(picture_stem(views.image[row], views.frame[row]), []).append(row)
 
         def draw(stem: str) -> None:

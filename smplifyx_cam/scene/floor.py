@@ -33,7 +33,7 @@ _CANDIDATES = 65
 
 def feet_seen(keypoints: NDArray, layout: str) -> NDArray:
     ankles = take_points(keypoints, point_names(layout), ("left_ankle", "right_ankle"))
-    return (ankles[..., 2] > 0.3).any(-1)
+    return np.asarray((ankles[..., 2] > 0.3).any(-1))
 
 
 def lowest_foot(stance: NDArray, up: NDArray) -> NDArray:

@@ -16,7 +16,6 @@ from torch import Tensor
 from smplifyx_cam.body.kinematics import Posed, Rig
 from smplifyx_cam.body.skeleton import JOINT
 from smplifyx_cam.geometry import batch_last as bl
-from smplifyx_cam.start.view import to_plane
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Reprojection:
     def __call__(self, bodies: Bodies) -> Residuals:
         posed = self.rig.pose(bodies.rotations, bodies.shape)
         points = posed.points + bodies.origin
-        projected = to_plane(points)
+        projected = bl.to_plane(points)
         miss = bl.apply(self.whiten, projected - self.plane)
         energy, weight = student_t(miss.square().sum(1, keepdim=True), self.dof)
 

@@ -18,15 +18,10 @@ START_POINTS = (*COCO17, *FOOT_POINTS)
 _MIN_COSINE = 0.1
 
 
-def to_plane(points_view: Tensor) -> Tensor:
-    """(..., 3, B) to the view's image plane at unit distance, (..., 2, B)."""
-    return points_view[..., :2, :] / (-points_view[..., 2:, :]).clamp_min(1e-3)
-
-
 def _flatten(R_world_view: Tensor, rays_world: Tensor, confidence: Tensor) -> tuple[Tensor, Tensor]:
     rays_view = bl.apply(bl.transpose(R_world_view), rays_world)
     confidence = confidence * (rays_view[:, 2] < -_MIN_COSINE * bl.norm(rays_view)[:, 0])
-    return to_plane(rays_view) * (confidence > 0)[:, None], confidence
+    return bl.to_plane(rays_view) * (confidence > 0)[:, None], confidence
 
 
 @dataclass(frozen=True)

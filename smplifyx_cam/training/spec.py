@@ -16,7 +16,7 @@ from smplifyx_cam.body.model import Body
 from smplifyx_cam.body.skeleton import BODY_JOINTS
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.geometry import batch_last as bl
-from smplifyx_cam.labels.spec_frame import Y_FLIP
+from smplifyx_cam.geometry.spec_frame import Y_FLIP
 from smplifyx_cam.layouts import COCO17
 from smplifyx_cam.metrics import aligned_error_m, mean_distance_m
 from smplifyx_cam.networks.hmr import Hmr, Output

@@ -180,18 +180,9 @@ def fit_video(
     `camera` holds what is known of the camera; the rest is estimated. Without `out`, what could not be read is
     reported by a warning, since there is no run.json to list it in.
     """
-    check_method(camera_method)
-    settings = PhotoSettings(
-        body=None if body is None else str(body),
-        config=str(config),
-        prior=prior,
-        device=str(device),
-        collisions=collisions,
-        height_m=height_m,
-        betas=None if betas is None else tuple(betas),
-        detector=detector,
-        camera=camera or GivenCamera(),
-        camera_method=CameraMethod(camera_method),
+    fitting = {"body": body, "config": config, "prior": prior, "collisions": collisions, "device": device}
+    settings = PhotoSettings.from_call(
+        camera, camera_method, betas, height_m=height_m, detector=detector, **fitting
     )
     job = VideoJob(Path(video), settings, None if keypoints is None else Path(keypoints), layout)
     if out is not None:

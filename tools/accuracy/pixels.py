@@ -12,11 +12,11 @@ from smplifyx_cam import Camera, Fits, fit_images, load_fits
 from smplifyx_cam.estimate.given import pinhole
 from smplifyx_cam.evaluation.scores import evaluate
 from smplifyx_cam.fitting.single_view import Fitter
+from smplifyx_cam.geometry.spec_frame import without_yaw
 from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.io.video import Video
 from smplifyx_cam.keypoints.coco import read_coco
 from smplifyx_cam.keypoints.people import People
-from smplifyx_cam.labels.spec_frame import without_yaw
 from smplifyx_cam.layouts import LIMB_POINTS, point_names, take_points
 from smplifyx_cam.scene.pictures import Cameras, Crowd, fit_pictures
 from tools.accuracy.scene import exactly

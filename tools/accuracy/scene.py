@@ -10,9 +10,9 @@ from smplifyx_cam.body.files import open_body
 from smplifyx_cam.body.measures import height_basis
 from smplifyx_cam.estimate import CameraEstimate, estimate_camera
 from smplifyx_cam.fitting.single_view import Fitter
+from smplifyx_cam.geometry.spec_frame import without_yaw
 from smplifyx_cam.io.video import Video
 from smplifyx_cam.keypoints.people import boxes_around
-from smplifyx_cam.labels.spec_frame import without_yaw
 from smplifyx_cam.layouts import LIMB_POINTS, point_names, take_points
 from smplifyx_cam.scene.pictures import Cameras, Crowd, fit_pictures
 from smplifyx_cam.synthetic.poses import PoseBank

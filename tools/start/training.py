@@ -15,7 +15,7 @@ from smplifyx_cam.geometry import batch_last as bl
 from smplifyx_cam.layouts import LIMB_POINTS
 from smplifyx_cam.start.network import RANK, UNKNOWNS, Start, StartNetwork
 from smplifyx_cam.start.proportions import shape_from_proportions
-from smplifyx_cam.start.view import START_POINTS, to_plane
+from smplifyx_cam.start.view import START_POINTS
 from smplifyx_cam.synthetic.detections import LOWER_LEGS, points_named
 from smplifyx_cam.synthetic.poses import PoseBank
 from tools.start.examples import Examples, draw_examples, draw_poses, draw_shapes, proportions_m
@@ -74,7 +74,7 @@ class Losses:
         )
         turn = bl.matrix_to_rotvec(bl.compose(bl.transpose(start.rotations.detach()), truth.rotations))
         error = torch.cat([turn.flatten(0, 1), standardised - start.proportions.detach()])
-        sideways = (to_plane(start.origin) - to_plane(truth.origin)) / view.spread
+        sideways = (bl.to_plane(start.origin) - bl.to_plane(truth.origin)) / view.spread
         depth = (start.origin[2] / truth.origin[2].clamp_max(-0.1)).log()
         doubted = view.gravity_sigma > 0
         gravity_sigma = start.gravity_turn_sigma[:, doubted]

@@ -13,10 +13,10 @@ from smplifyx_cam.errors import InputError
 from smplifyx_cam.estimate import CameraEstimate
 from smplifyx_cam.fits import load_fits
 from smplifyx_cam.geometry.camera import Camera, angles_from_up, rotation_from_angles
+from smplifyx_cam.geometry.spec_frame import SPIN24, Y_FLIP, crops_to_boxes, without_yaw
 from smplifyx_cam.io.archives import DAMAGED_NPZ, open_npz
 from smplifyx_cam.keypoints.checks import check_inside_image, cleaned
 from smplifyx_cam.keypoints.people import People
-from smplifyx_cam.labels.spec_frame import SPIN24, Y_FLIP, crops_to_boxes, without_yaw
 from smplifyx_cam.layouts import COCO17, take_points
 
 # The shape of a row of each key of SPEC's layout that we read.
