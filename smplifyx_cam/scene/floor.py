@@ -17,8 +17,10 @@ STANCE_POINTS = (
     *(f"{side}_{part}" for part in ("heel", "big_toe", "small_toe") for side in ("left", "right")),
     "mid_hip",
     "neck",
+    "left_knee",
+    "right_knee",
 )
-_SOLES, _HIP, _NECK = slice(0, 6), 6, 7
+_SOLES, _HEELS, _HIP, _NECK, _KNEES = slice(0, 6), slice(0, 2), 6, 7, slice(8, 10)
 SOLE_M = 0.015
 """How far the heel and toe landmarks are above the sole."""
 
@@ -45,9 +47,12 @@ def lowest_foot(stance: NDArray, up: NDArray) -> NDArray:
 def is_standing(stance: NDArray, up: NDArray) -> NDArray:
     """Whether the trunk is about upright, over a leg that is about straight down."""
     foot, trunk = lowest_foot(stance, up), stance[:, _NECK] - stance[:, _HIP]
-    trunk_m = np.linalg.norm(trunk, axis=1)
+    knees = stance[:, _KNEES]
+    thigh_m, shin_m = (
+        np.linalg.norm(end - knees, axis=2) for end in (stance[:, _HIP, None], stance[:, _HEELS])
+    )
     hip_m, rise_m = ((vector * up).sum(1) for vector in (stance[:, _HIP] - foot, trunk))
-    return (rise_m > 0.75 * trunk_m) & (hip_m > 1.4 * trunk_m)
+    return (rise_m > 0.75 * np.linalg.norm(trunk, axis=1)) & (hip_m > 0.8 * (thigh_m + shin_m).mean(1))
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from smplifyx_cam import Camera, Fits, fit_images, load_fits
-from smplifyx_cam.estimate.given import pinhole
 from smplifyx_cam.evaluation.scores import evaluate
 from smplifyx_cam.fitting.single_view import Fitter
 from smplifyx_cam.geometry.spec_frame import without_yaw
@@ -45,8 +45,12 @@ def _refitted(fits: Fits, cameras: list[Camera]) -> Fits:
 
 
 def _level(fits: Fits, focal_px: np.ndarray | float) -> Fits:
-    focals = np.broadcast_to(focal_px, len(fits))
-    return _refitted(fits, [pinhole(*size, f) for size, f in zip(fits.image_size, focals, strict=True)])
+    camera = Camera.from_angles(*fits.image_size.T, 60)
+    K = camera.K.copy()
+    K[:, 0, 0] = K[:, 1, 1] = focal_px
+    return _refitted(
+        fits, list(replace(camera, K=K))
+    )  # past the check that refuses the sweep's shortest lenses
 
 
 def _settings(fits: Fits, true: Camera) -> dict[str, Fits]:
