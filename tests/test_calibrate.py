@@ -33,9 +33,8 @@ def poses(count, tilt=0.5):
 def photos_of_printed_board(folder, options):
     assert calibrate("--print-board", folder / "board.png", *options).exit_code == 0
     with Image.open(folder / "board.png") as image:
-        assert image.width / image.info["dpi"][0] * 25.4 == pytest.approx(
-            25 * (9 if options is CHESS else 8), 1e-3
-        )
+        squares = int(options[1].partition("x")[0]) + (1 if "--charuco" in options else 2)  # with the margin
+        assert image.width / image.info["dpi"][0] * 25.4 == pytest.approx(25 * squares, 1e-3)
         page = np.array(image.convert("L").reduce(5))
     pixels = np.stack(np.meshgrid(*map(np.arange, SIZE)), -1).reshape(-1, 1, 2).astype(float)
     rays = np.insert(cv2.undistortPoints(pixels, K, DIST).reshape(-1, 2), 2, 1, axis=1)

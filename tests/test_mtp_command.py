@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 from PIL.ExifTags import IFD, Base
-from test_video import write_video
 
 from smplifyx_cam import Camera, load_fits
 from smplifyx_cam.body.files import open_body
@@ -24,6 +23,7 @@ from smplifyx_cam.mtp.annotations import undistorted
 from smplifyx_cam.mtp.presented import load_presented
 from smplifyx_cam.synthetic.multiview import draw_orbit
 from tests.commands import refused, run
+from tests.test_video import write_video
 from tools.benchmark_mtp import measured, mimicking, scores_of
 from tools.footage import write_clip, write_keypoints, write_lens
 
@@ -236,7 +236,7 @@ def test_show_pose_draws_a_shipped_pose_or_a_fit_and_keeps_an_earlier_picture(do
 
 def test_a_clip_of_a_real_person_runs_through_the_detector(real_data, tmp_path):
     video = real_data / "multiview/orbit/standing.mp4"
-    assert run("fit-mtp", video, "--fps", 1.5, "--max-pictures", 0, "-o", tmp_path).status == 0
+    assert run("fit-mtp", video, "--fps", 3, "--max-pictures", 0, "-o", tmp_path).status == 0
     fits = load_fits(tmp_path)
     assert fits.ok.all() and fits.miss_m.max() < 0.035 and np.abs(fits.camera.pitch_deg).max() < 20
     assert (fits.joints[0, 15] - fits.joints[0, 0])[1] > 0.5  # the head is above the hips
