@@ -20,7 +20,7 @@ from smplifyx_cam.bundle.fit import Bundle, Setup
 from smplifyx_cam.bundle.priors import CameraCues, Measurements
 from smplifyx_cam.bundle.rows import fitted_rows, recentre
 from smplifyx_cam.bundle.start import as_array
-from smplifyx_cam.contact import contact_gaps_m, contact_term, penetration_m
+from smplifyx_cam.contact import Contacts, contact_gaps_m, contact_term, meshes_of, penetration_m
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.fits import Fits
 from smplifyx_cam.fitting.rows import blank_fits
@@ -42,7 +42,8 @@ _MISFIT_TIMES_TYPICAL, _MISFIT_LEAST_M, _HELD_POSE_MISS_M = 2.5, 0.02, 0.075
 _WRONG_LENS_SIGMAS, _WRONG_LENS_RATIOS = 4.0, (1.2, 1.4)
 """With clear lines, and with none: a detector's bias alone can move the focal length by a quarter."""
 _PICTURES_LOG_FOCAL_DOUBT = 0.06
-_SETTLED_M = 0.0005
+_SETTLED_M, _MET_M = 0.0005, 0.008
+_EASING, _AS_GOOD = (30.0, 10.0, 3.0), 1.15
 
 
 @dataclass(frozen=True)
@@ -203,21 +204,50 @@ def _sweep_deg(bundle: Bundle) -> float:
     return sweep_deg
 
 
+def _take_presented_pose(bundle: Bundle) -> None:
+    assert bundle.belief is not None
+    bundle.scene = replace(bundle.scene, rotations=torch.cat([bundle.scene.rotations[:1], bundle.belief[0]]))
+
+
 def _run(bundle: Bundle, stage: BundleStage, presented: Presented | None) -> None:
-    if stage.from_presented and presented is not None and bundle.belief is not None:
-        bundle.scene = replace(
-            bundle.scene, rotations=torch.cat([bundle.scene.rotations[:1], bundle.belief[0]])
-        )
+    if stage.from_presented and presented is not None:
+        _take_presented_pose(bundle)
     bundle.run(stage)
 
 
-def _run_with_contact(bundle: Bundle, stage: BundleStage, presented: Presented | None) -> None:
-    setup, contacts = bundle.setup, None if presented is None else presented.contacts
+def _contact_round(bundle: Bundle, stage: BundleStage, contacts: Contacts | None) -> None:
+    setup = bundle.setup
+    bundle.run(stage, [contact_term(setup.body, bundle.scene.bodies, contacts, joints=setup.joints)])
+
+
+def _settle(bundle: Bundle, stage: BundleStage, contacts: Contacts | None) -> None:
     for _ in range(stage.contact_rounds):
-        before = bundle.scene.points(setup.rig)
-        bundle.run(stage, [contact_term(setup.body, bundle.scene.bodies, contacts, joints=setup.joints)])
-        if bl.norm(bundle.scene.points(setup.rig) - before).max() < _SETTLED_M:
+        before = bundle.scene.points(bundle.setup.rig)
+        _contact_round(bundle, stage, contacts)
+        if bl.norm(bundle.scene.points(bundle.setup.rig) - before).max() < _SETTLED_M:
             break
+
+
+def _unmet_m(bundle: Bundle, contacts: Contacts) -> float:
+    body = bundle.setup.body
+    mesh = meshes_of(body, bundle.scene.bodies, bundle.setup.joints)
+    return contact_gaps_m(body, mesh, contacts).max() + 2 * penetration_m(body, mesh)[0]
+
+
+def _run_with_contact(bundle: Bundle, stage: BundleStage, presented: Presented | None) -> None:
+    contacts = None if presented is None else presented.contacts
+    _settle(bundle, stage, contacts)
+    if not contacts or (unmet_m := _unmet_m(bundle, contacts)) < _MET_M:
+        return
+    # Limbs cannot pass through each other to untangle, so come from the presented pose, heeding keypoints slowly.
+    trial = copy(bundle)
+    _take_presented_pose(trial)
+    for scale in _EASING:
+        _contact_round(trial, stage.model_copy(update={"noise_scale": scale, "learn_noise": False}), contacts)
+    _settle(trial, stage, contacts)
+    before_m, after_m = (fit.projection().rms_miss_m().mean() for fit in (bundle, trial))
+    if _unmet_m(trial, contacts) < unmet_m and after_m < _AS_GOOD * before_m:
+        bundle.scene = trial.scene
 
 
 def _check_lens(bundle: Bundle, log_ratio: float, sigma: float) -> None:
