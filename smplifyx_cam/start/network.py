@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -32,6 +33,7 @@ _EDGES = (
 _INPUTS = 4 * len(START_POINTS) + 5 * len(_EDGES) + 6
 _OUTPUTS = (6, TURNS - 3, len(PROPORTIONS), 3, UNKNOWNS, UNKNOWNS * RANK, 4, 1)
 _TYPICAL_SPREAD_M = 0.45
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,13 @@ class Start:
     """(B,): the logarithm of the network's own expected mean keypoint error."""
 
 
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """PyTorch's default library for this leaves AMD's widest instructions unused; oneDNN is twice as fast there."""
+    if x.is_cpu and _HAS_ONEDNN and min(len(x), len(weight)) >= 16 and not torch.is_grad_enabled():
+        return functional.linear(x.contiguous().to_mkldnn(), weight, bias).to_dense()
+    return functional.linear(x, weight, bias)
+
+
 class _Block(nn.Module):
     """Gated, because products of coordinates are what geometry is made of."""
 
@@ -64,8 +73,10 @@ class _Block(nn.Module):
         self.up, self.down = nn.Linear(width, 2 * hidden), nn.Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, value = self.up(functional.layer_norm(x, x.shape[-1:])).chunk(2, -1)
-        return x + self.down(functional.silu(gate) * value)
+        gate, value = _linear(functional.layer_norm(x, x.shape[-1:]), self.up.weight, self.up.bias).chunk(
+            2, -1
+        )
+        return x + _linear(functional.silu(gate) * value, self.down.weight, self.down.bias)
 
 
 class StartNetwork(nn.Module):
@@ -120,7 +131,7 @@ class StartNetwork(nn.Module):
         x = self.enter(self._features(view))
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
             x = self.blocks(x)
-        x = torch.addmm(self.leave.bias[:, None], self.leave.weight, functional.layer_norm(x, x.shape[-1:]).T)
+        x = _linear(self.leave.weight, functional.layer_norm(x, x.shape[-1:])) + self.leave.bias[:, None]
         root, turns, proportions, place, log_sigma, factors, gravity, error = x.split(_OUTPUTS)
         eye = bl.identity(root)
         root = bl.columns_to_matrix(root[:3] + 0.1 * eye[0], root[3:] + eye[1])
