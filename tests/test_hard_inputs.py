@@ -92,6 +92,8 @@ def test_a_pickle_cannot_pass_bytes_off_as_objects_or_fill_the_memory():
         load_pickle(io.BytesIO(pickle.dumps(Forged())), "a.pkl")
     tracemalloc.start()
     assert load_pickle(io.BytesIO(b"K\7r" + struct.pack("<I", 2**26) + b"."), "a.pkl") == 7
+    with pytest.raises(InputError, match="cut short"):
+        load_pickle(io.BytesIO(pickle.BYTEARRAY8 + struct.pack("<Q", 2**28)), "a.pkl")
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak_bytes < 2**20

@@ -178,6 +178,11 @@ _ALLOWED |= {
 class _DataUnpickler(pickle._Unpickler):
     """The one in Python. That in C reads ahead into joblib's and torch's bytes, and one index can fill the memory."""
 
+    # A bytearray is read as bytes: its own reader would first fill as much memory as the file claims.
+    dispatch = pickle._Unpickler.dispatch | {
+        pickle.BYTEARRAY8[0]: pickle._Unpickler.dispatch[pickle.BINBYTES8[0]]
+    }
+
     def __init__(self, file: IO[bytes], inert: bool = False) -> None:
         whole = SimpleNamespace(read=partial(_read_exactly, file), readline=file.readline)
         super().__init__(whole, encoding="latin1")
