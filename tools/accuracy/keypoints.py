@@ -9,7 +9,7 @@ from smplifyx_cam import fit_keypoints
 from smplifyx_cam.body.files import open_body
 from smplifyx_cam.body.measures import height_m
 from smplifyx_cam.fitting.config import load_config
-from smplifyx_cam.layouts import COCO17, LIMB_POINTS, take_points
+from smplifyx_cam.layouts import COCO17, LIMB_POINTS, point_names, take_points
 from smplifyx_cam.synthetic.poses import PoseBank
 from smplifyx_cam.synthetic.protocol import PROTOCOLS, Sample, draw_sample, without
 from tools import real_sets
@@ -42,12 +42,24 @@ def _waist_up(given: TruthSet) -> None:
         show(f"  {name}", scored(cut), scored(whole))
 
 
+def _by_direction(given: TruthSet) -> None:
+    fits = fit_keypoints(given.keypoints, given.camera, given.layout, body="open")
+    points = take_points(fits.keypoints3d, point_names(given.layout), given.scored)
+    miss = points - given.truth
+    miss -= miss[:, [given.scored.index(name) for name in given.centre]].mean(1, keepdims=True)
+    sight = points - given.camera.position[:, None]
+    sight /= np.linalg.norm(sight, axis=-1, keepdims=True)
+    along, across = np.abs((miss * sight).sum(-1)), np.linalg.norm(np.cross(miss, sight), axis=-1)
+    show("  W along / across the line of sight", 1000 * np.array([np.nanmean(along), np.nanmean(across)]))
+
+
 def measure(data: Path) -> None:
     unrefined = load_config().model_copy(update={"stages": ()})
     for load in (real_sets.synthetic, real_sets.pose2sim, real_sets.mvor):
         given = load(data)
         show(f"{load.__name__} ({len(given.keypoints)} people)", ours := scored(given))
         show("  the start alone", scored(given, config=unrefined), ours)
+        _by_direction(given)
         for family in ("smpl", "smplh", "smplx"):
             show(f"  {family} stand-in", scored(given, body=stand_in(family)), ours)
         if load is real_sets.synthetic:
