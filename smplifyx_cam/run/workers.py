@@ -24,6 +24,8 @@ def default_workers(device: str) -> int:
 
 
 def _start_worker() -> None:
+    # Before NumPy loads: the idle threads of its BLAS would spin on the other workers' cores.
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     import cv2
     import torch
 
