@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 
 from smplifyx_cam import Camera, InputError, fit_keypoints, load_fits
 from smplifyx_cam.body.files import body_arrays, open_body
-from smplifyx_cam.body.measures import height_m
+from smplifyx_cam.body.measures import height_m, mass_kg
 from smplifyx_cam.body.skeleton import POSE_FIELDS
 from smplifyx_cam.fitting.config import config_path, load_config
 from smplifyx_cam.metrics import centred_error_m
@@ -133,6 +133,12 @@ def test_known_betas_or_height_are_held_and_settle_the_distance(sample):
             fits.transl, axis=1
         )
         assert np.median(off) < 0.025
+
+
+def test_a_childs_height_gives_a_childs_weight(any_body, sample):
+    fits = fit_keypoints(sample.keypoints[:8], sample.camera[:8], body=any_body, height_m=1.15)
+    np.testing.assert_allclose(height_m(any_body, fits.betas), 1.15, atol=0.005)
+    assert 15 < mass_kg(any_body, fits.betas).mean() < 30
 
 
 def test_unseen_legs_hang_straight_and_are_marked(sample):

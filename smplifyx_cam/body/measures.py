@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from smplifyx_cam.body.model import BETAS, Body
 
 DENSITY_KG_M3 = 985.0
+_WORTH_A_BETA_M = 0.002
 
 
 @lru_cache(maxsize=8)
@@ -21,6 +22,16 @@ def height_basis(body: Body) -> NDArray:
 def height_m(body: Body, betas: NDArray) -> NDArray:
     basis = height_basis(body)
     return basis[0] + betas @ basis[1:]
+
+
+@lru_cache(maxsize=8)
+def growth_betas(body: Body) -> NDArray:
+    """(10,): the change of betas, for a metre of stature, that is nearest to scaling the whole mesh."""
+    basis = body.vertex_basis[..., : 1 + BETAS].astype(float)
+    columns = (basis - basis.mean(0)).reshape(-1, 1 + BETAS)
+    gram = columns.T @ columns / len(basis)
+    betas = np.linalg.solve(gram[1:, 1:] + _WORTH_A_BETA_M**2 * np.eye(BETAS), gram[1:, 0])
+    return betas / (height_basis(body)[1:] @ betas)
 
 
 @lru_cache(maxsize=8)

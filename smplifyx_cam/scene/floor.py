@@ -29,7 +29,7 @@ SIZE_SPREAD = 0.056
 _FOOT_NOISE_M = 0.012
 # The shares of people in photos who are children, or who seem to stand but are not on the others' floor.
 _CHILDREN, _ELSEWHERE, _ELSEWHERE_RANGE_M = 0.07, 0.08, 3.0
-_CHILD_SCALES = (0.52, 0.88)
+_CHILD_SCALES = (0.62, 0.88)
 _CANDIDATES = 65
 
 
@@ -101,7 +101,9 @@ def find_floors(feet: NDArray, picture: NDArray, gravity_sigma: NDArray) -> Floo
     floor_y = np.take_along_axis(candidates, score.argmax(1)[:, None], 1)
 
     kind = np.concatenate(likelihoods(floor_y[picture]), 1).argmax(1)
-    share = np.choose(kind, [np.square(size_m / spread_m)[:, 0], 1.0, 0.0])
+    # Where somebody is off the floor, as on stands or steps, a low foot is more likely another level than a child.
+    is_level = np.bincount(picture, kind == 2, pictures)[picture] == 0
+    share = np.choose(kind, [np.square(size_m / spread_m)[:, 0], is_level, 0.0])
     with np.errstate(divide="ignore", invalid="ignore"):
         scale = 1 + share * (floor_y[picture] / seen_y - 1)[:, 0]
     return Floors(floor_y[:, 0], np.nan_to_num(scale, nan=1.0))

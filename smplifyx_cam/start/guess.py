@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from smplifyx_cam.body.folding import SHAPE
-from smplifyx_cam.body.measures import height_basis
+from smplifyx_cam.body.measures import growth_betas, height_basis
 from smplifyx_cam.body.model import BETAS, Body
 from smplifyx_cam.body.skeleton import BODY_JOINTS
 from smplifyx_cam.geometry import batch_last as bl
@@ -25,6 +25,7 @@ from smplifyx_cam.start.view import START_POINTS, View
 
 # The keypoints alone are to place a person, so the prior on their position is wide: a share of their distance.
 _DEPTH_SIGMA, _SIDEWAYS_SPREADS = 0.25, 1.0
+_SHORT_ADULT_M = 1.58
 
 
 @cache
@@ -106,6 +107,12 @@ def prior_from(
     if values is not None:
         base = offset + gain @ torch.tensor(
             values.reshape(len(values), -1).T, dtype=gain.dtype, device=device
+        )
+    if known.betas is None and known.height_m is not None:
+        # Short adults are nearly as broad as tall ones. Carried on to a child's height, that trend is grotesque.
+        below_m = gain.new_tensor(np.minimum(known.height_m - _SHORT_ADULT_M, 0))
+        base = (
+            base + (gain.new_tensor(np.pad(growth_betas(body), (0, SHAPE - BETAS)))[:, None] - gain) * below_m
         )
     guessed_m, base_m = network.proportions_m(start.proportions), basis[:, :1].addmm(basis[:, 1:], base)
     wanted_m = guessed_m if values is None else guessed_m * base_m.sum(0) / guessed_m.sum(0)
