@@ -1,21 +1,15 @@
 """Whole commands from a cold process, on small and large inputs: `python -m tools.benchmark_commands DATA [CASE...]`.
 
-Times are the wall clock, on all cores. Memory is the peak over the command and its workers, with shared pages
-counted once. Needs Linux.
+Times are the wall clock, on all cores.
 """
 
 import json
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import psutil
 import typer
 from PIL import Image
 
@@ -26,31 +20,15 @@ from smplifyx_cam.resources import ASSETS
 from smplifyx_cam.synthetic.poses import PoseBank
 from smplifyx_cam.synthetic.scenes import draw_scene
 from tools.coco_files import coco_content, write_repeated
+from tools.costs import cost_of
 from tools.stand_ins import stand_in
 
-COMMAND = Path(sys.executable).with_name("smplifyx-cam")
 PHOTO = ASSETS / "demo/astronaut.jpg"
 
 
 def timed(name: str, *arguments: object, repeats: int = 1) -> None:
-    times_s, peak_bytes = [], 0
-    for _ in range(repeats):
-        began = time.perf_counter()
-        process = psutil.Popen(
-            [COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        while True:
-            try:
-                status = process.wait(0.5)
-                break
-            except psutil.TimeoutExpired:
-                with suppress(psutil.Error):
-                    family = [process, *process.children(recursive=True)]
-                    peak_bytes = max(peak_bytes, sum(member.memory_full_info().pss for member in family))
-        times_s.append(time.perf_counter() - began)
-        if status not in (0, 3):
-            raise RuntimeError(f"{arguments} ended with {status}")
-    print(f"{name:<56}{sorted(times_s)[repeats // 2]:8.2f} s{peak_bytes / 1e9:7.2f} GB", flush=True)
+    costs = sorted((cost_of(*arguments) for _ in range(repeats)), key=lambda cost: cost.wall_s)
+    print(f"{name:<56}{costs[repeats // 2].wall_s:8.2f} s{max(c.peak_gb for c in costs):7.2f} GB", flush=True)
 
 
 class Cases:

@@ -6,9 +6,6 @@ python -m tools.benchmark_mtp DATA [--only PART...] [--cases 30] [--tuning]
 import argparse
 import csv
 import json
-import os
-import subprocess
-import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager
@@ -41,6 +38,7 @@ from smplifyx_cam.mtp.presented import load_presented, on_body
 from smplifyx_cam.synthetic.multiview import disturbed, draw_orbit, settled
 from smplifyx_cam.synthetic.poses import PoseBank
 from smplifyx_cam.synthetic.protocol import draw_bodies
+from tools.costs import cost_of
 from tools.footage import write_clip, write_keypoints, write_lens
 from tools.real_sets import R_YUP_ZUP, rig_cameras
 
@@ -255,19 +253,8 @@ def speed(options):
 def run_command(folder, known, *arguments):
     """`fit-mtp` on the folder's clip in a process of its own. Prints its CPU time and peak memory."""
     given = ("--calib", "grid.npz", "--height", str(known.height_m), "--weight", str(known.mass_kg))
-    command = [
-        Path(sys.executable).with_name("smplifyx-cam"),
-        "fit-mtp",
-        "clip.mp4",
-        "-o",
-        "out",
-        "--overwrite",
-    ]
-    _, status, usage = os.wait4(subprocess.Popen([*command, *given, *arguments], cwd=folder).pid, 0)
-    print(
-        f"status {status}, {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss / 2**20:.2f} GiB",
-        flush=True,
-    )
+    cost = cost_of("fit-mtp", "clip.mp4", "-o", "out", "--overwrite", *given, *arguments, cwd=folder)
+    print(f"{cost.cpu_s:.1f} s of CPU, {cost.peak_gb * 1e9 / 2**30:.2f} GiB", flush=True)
     print(json.loads((folder / "out/run.json").read_text())["timings_s"])
     return load_fits(folder / "out")
 

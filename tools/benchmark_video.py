@@ -2,9 +2,6 @@
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -24,13 +21,13 @@ from smplifyx_cam.render.panorama import view_of_panorama
 from smplifyx_cam.render.shading import vertex_normals
 from smplifyx_cam.synthetic.outfits import draped
 from smplifyx_cam.synthetic.scenes import Scene
+from tools.costs import cost_of
 from tools.footage import write_clip, write_keypoints
 from tools.motions import CAMERA, FPS, Performance, acceleration_error, filmed, hand_held, stroll
 from tools.real_sets import R_YUP_ZUP, rig_cameras
 
 _HIPS = [LIMB_POINTS.index("left_hip"), LIMB_POINTS.index("right_hip")]
 _HEADINGS = 4
-_MAIN = "from smplifyx_cam.cli.app import main; main()"
 
 
 def limbs(points, layout="coco17"):
@@ -207,10 +204,9 @@ def speed(data, _):
 
 def _command(out, *arguments):
     """The CPU seconds and the peak memory in MB of the whole process."""
-    process = subprocess.Popen([sys.executable, "-c", _MAIN, "fit", *map(str, arguments), "-o", out])
-    usage = os.wait4(process.pid, 0)[2]
+    cost = cost_of("fit", *arguments, "-o", out)
     print("Wall seconds:", json.loads((out / "run.json").read_text())["timings_s"])
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return cost.cpu_s, 1000 * cost.peak_gb
 
 
 def memory(data, _):

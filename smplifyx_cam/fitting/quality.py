@@ -64,7 +64,7 @@ def new_judge() -> nn.Sequential:
 def _judge(device: torch.device) -> nn.Sequential:
     with device:
         judge = new_judge()
-    judge.load_state_dict(load_file(WEIGHTS))
+        judge.load_state_dict(load_file(WEIGHTS))
     return judge.requires_grad_(False)
 
 

@@ -51,11 +51,12 @@ class PhotoSettings:
     ) -> PhotoSettings:
         """From the arguments of a Python function, where a file may be a `Path` and a device a `torch.device`."""
         check_method(camera_method)
+        rest |= {name: str(value) for name, value in rest.items() if isinstance(value, Path | torch.device)}
         return cls(
             camera=camera or GivenCamera(),
             camera_method=CameraMethod(camera_method),
             betas=None if betas is None else tuple(map(float, betas)),
-            **{name: str(v) if isinstance(v, Path | torch.device) else v for name, v in rest.items()},
+            **rest,
         )
 
     def fitter(self) -> Fitter:

@@ -156,5 +156,5 @@ class StartNetwork(nn.Module):
 def load_network(device: torch.device, path: Path = WEIGHTS) -> StartNetwork:
     with device:
         network = StartNetwork()
-    network.load_state_dict(load_file(path))
+        network.load_state_dict(load_file(path))
     return network.requires_grad_(False)
