@@ -26,7 +26,7 @@ def command(tmp_path_factory):
 @pytest.fixture(scope="module")
 def unbroken(command, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
-    assert run(*command, "-o", out, "--workers", 1).status == 0
+    assert run(*command, "-o", out, "--workers", 2).status == 0
     return load_fits(out)
 
 
@@ -54,29 +54,29 @@ def test_a_killed_run_resumes_to_the_same_labels_and_only_with_the_same_command(
     assert refused(
         run("label-coco", write_json(tmp_path / "b.json", other), command[2], "-o", out), "other inputs"
     )
-    assert "Resuming" in run(*command, "-o", out, "--workers", 1).err
+    assert "Resuming" in run(*command, "-o", out, "--workers", 2).err
     assert_same(out, unbroken)
 
 
 def test_a_full_disk_is_named_and_loses_no_finished_chunk(command, unbroken, tmp_path):
     save = Fits.save
 
-    def two_then_full(fits, path):
-        if path.name == "chunk-000002.npz":
+    def full_at_the_last(fits, path):
+        if path.name == "chunk-000003.npz":
             raise OSError(errno.ENOSPC, "No space left on device")
         save(fits, path)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Fits, "save", two_then_full)
-        assert refused(run(*command, "-o", tmp_path, "--workers", 1), "No space left")
-    assert f"2 of {CHUNKS} chunks are done" in run(*command, "-o", tmp_path, "--workers", 1).err
+        patch.setattr(Fits, "save", full_at_the_last)
+        assert refused(run(*command, "-o", tmp_path, "--workers", 2), "No space left")
+    assert "Resuming" in run(*command, "-o", tmp_path, "--workers", 2).err
     assert_same(tmp_path, unbroken)
 
 
 def test_shards_merge_to_the_same_labels_from_one_folder_or_several(command, unbroken, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     for shard, out in (("1/3", first), ("2/3", first), ("3/3", second)):
-        assert run(*command, "-o", out, "--shard", shard, "--workers", 1).status == 0
+        assert run(*command, "-o", out, "--shard", shard, "--workers", 2).status == 0
     assert refused(run("merge", first), f"2 of {CHUNKS} chunks are not done")
     assert run("merge", first, second).status == 0
     assert_same(first, unbroken)

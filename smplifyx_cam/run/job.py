@@ -60,8 +60,10 @@ def run_job(
             print(f"Resuming: {len(mine) - len(pending)} of {len(mine)} chunks are done.", file=sys.stderr)
         total, left = (sum(job.sizes[index] for index in indices) for indices in (mine, pending))
         tasks = ((index, job.task(index)) for index in pending)
+        # Even a last chunk goes to a worker: this process has more threads, and would round differently.
+        processes = min(workers, len(pending)) if min(workers, len(job.sizes)) > 1 else 0
         with progress_bar("Fitting", total, total - left) as advance:
-            for index, result in run_all(tasks, min(workers, len(pending)), scheduler):
+            for index, result in run_all(tasks, processes, scheduler):
                 store.save(index, result)
                 advance(job.sizes[index])
         return None if shard else finish([store], to)

@@ -69,8 +69,11 @@ def _processes(workers: int) -> Iterator[tuple[Executor, int]]:
 def run_all(
     tasks: Iterable[tuple[int, Callable[[], T]]], workers: int, scheduler: str | None = None
 ) -> Iterator[tuple[int, T]]:
-    """Each task's number and result, as it finishes. Only a few tasks are made ahead of the work."""
-    if scheduler is None and workers <= 1:
+    """Each task's number and result, as it finishes. Only a few tasks are made ahead of the work.
+
+    With no workers and no scheduler, they run in this process.
+    """
+    if scheduler is None and not workers:
         yield from ((index, task()) for index, task in tasks)
         return
     with _cluster(scheduler) if scheduler else _processes(workers) as (executor, ahead):
