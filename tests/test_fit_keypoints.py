@@ -108,6 +108,7 @@ def test_no_tensor_is_made_on_the_default_device(sample):
     keypoints = corrupted(sample.keypoints[:6], np.arange(6) < 3, np.random.default_rng(0))
     paper = load_config("paper")
     paper = paper.model_copy(update={"stages": [s.model_copy(update={"steps": 1}) for s in paper.stages]})
+    torch.optim.Adam([torch.zeros(1)])  # its first use imports code that, in torch 2.6, fails on `meta`
     for config in ("default", paper):
         with torch.device("meta"):
             fits = fit_keypoints(
