@@ -13,8 +13,8 @@ from smplifyx_cam.calibrate.boards import Board, Corners
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.io.exif import quarter_turns
 from smplifyx_cam.io.images import photo_size_and_orientation, read_photo
-from smplifyx_cam.io.inputs import find_photos
-from smplifyx_cam.io.video import Video, is_video
+from smplifyx_cam.io.inputs import find_photos, is_video
+from smplifyx_cam.io.video import Video
 
 _FRAMES_SEARCHED = 90
 _SHORTEST_INTERVAL_S = 0.1

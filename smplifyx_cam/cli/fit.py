@@ -61,7 +61,7 @@ def fit(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Fit a body to everybody in photos or a video, upright in the world, under each picture's own camera."""
-    from smplifyx_cam.io.video import is_video
+    from smplifyx_cam.io.inputs import is_video
     from smplifyx_cam.photos.job import photo_job
     from smplifyx_cam.photos.settings import PhotoSettings
     from smplifyx_cam.run.folder import default_out

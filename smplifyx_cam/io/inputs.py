@@ -25,6 +25,9 @@ PHOTO_SUFFIXES = frozenset(
         "pgm",
     )
 )
+VIDEO_SUFFIXES = frozenset(
+    f".{name}" for name in ("mp4", "mov", "m4v", "mkv", "webm", "avi", "mts", "m2ts", "mpg", "3gp", "wmv")
+)
 _NOT_CONTENT = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
@@ -68,6 +71,10 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that ignores case and counts digits as numbers."""
     parts = re.split(r"([0-9]+)", name.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
 def is_hidden(name: str) -> bool:

@@ -23,9 +23,6 @@ from smplifyx_cam.io.atomic import atomic_write
 from smplifyx_cam.io.hdr import HDR_TRANSFERS, tone_mapped
 from smplifyx_cam.io.images import Photo
 
-VIDEO_SUFFIXES = frozenset(
-    f".{name}" for name in ("mp4", "mov", "m4v", "mkv", "webm", "avi", "mts", "m2ts", "mpg", "3gp", "wmv")
-)
 # Named, because FFmpeg would otherwise follow a playlist called a.mp4 to other files and hosts.
 _OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf", "protocol_whitelist": "file"}
 _ROTATIONS = (cv2.ROTATE_90_CLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_COUNTERCLOCKWISE)
@@ -95,10 +92,6 @@ class Frame:
         width, height = (max(1, round(side * scale)) for side in (self._decoded.width, self._decoded.height))
         grey = self._decoded.to_ndarray(width=width, height=height, format="gray", interpolation="AREA")
         return float(cv2.meanStdDev(cv2.Laplacian(grey, cv2.CV_16S))[1].item() ** 2)
-
-
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
 class Video:

@@ -12,8 +12,7 @@ from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, model_valid
 
 from smplifyx_cam.errors import InputError
 from smplifyx_cam.fitting.config import parse_settings
-from smplifyx_cam.io.inputs import PHOTO_SUFFIXES, is_hidden, natural_order
-from smplifyx_cam.io.video import is_video
+from smplifyx_cam.io.inputs import PHOTO_SUFFIXES, is_hidden, is_video, natural_order
 
 META, CALIBRATION = "meta.yaml", "grid.npz"
 _MEDIA_FOLDERS = ("images", "videos")

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from smplifyx_cam.errors import InputError
-from smplifyx_cam.io.inputs import find_photos, is_hidden, natural_order
-from smplifyx_cam.io.video import is_video
+from smplifyx_cam.io.inputs import find_photos, is_hidden, is_video, natural_order
 
 _MOST_PHOTOS_OF_AN_INSTANT = 64
 

@@ -19,8 +19,8 @@ from smplifyx_cam.fits import Fits
 from smplifyx_cam.geometry.calibration import Calibration
 from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.io.calibration import read_calibrations
+from smplifyx_cam.io.inputs import is_video
 from smplifyx_cam.io.source_pictures import is_photo
-from smplifyx_cam.io.video import is_video
 from smplifyx_cam.views.likeness import bone_lengths, usual_bones_m
 from smplifyx_cam.views.rays import Rays, unit
 
