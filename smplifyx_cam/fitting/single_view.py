@@ -119,7 +119,7 @@ class Fitter:
         return self.prior.name if self.prior else LEARNED
 
     @cached_property
-    def _prior_terms(self) -> list[Term]:
+    def prior_terms(self) -> list[Term]:
         if self.prior is None:
             return []
         own = self.config.own_prior
@@ -129,6 +129,14 @@ class Fitter:
     @property
     def chunk(self) -> int:
         return MESHES_AT_ONCE if isinstance(self.config, MeshConfig) else _CHUNK.get(self.device.type, 4096)
+
+    def fitted_points(self, layout: str) -> tuple[str, ...]:
+        """The layout's points that the body has and the config gives a noise for."""
+        listed = self.config.keypoints.sigma_m
+        names = tuple(name for name in points_on(self.body, layout) if part_of(name) in listed)
+        if not names:
+            raise InputError(f"The config's keypoints.sigma_m lists none of the points of {layout}.")
+        return names
 
     def fit(self, subjects: Subjects, layout: str) -> Fits:
         status = keypoint_status(subjects.keypoints, layout)
@@ -150,10 +158,7 @@ class Fitter:
     @torch.no_grad()
     def fit_chunk(self, subjects: Subjects, layout: str) -> tuple[NDArray, dict[str, NDArray]]:
         """Who was solved, and everybody's arrays."""
-        body, config = self.body, self.config
-        names = tuple(name for name in points_on(body, layout) if part_of(name) in config.keypoints.sigma_m)
-        if not names:
-            raise InputError(f"The config's keypoints.sigma_m lists none of the points of {layout}.")
+        body, config, names = self.body, self.config, self.fitted_points(layout)
         sighting = subjects.sighting(layout, self.device)
         observed, rig = sighting.observed(names), rig_for(body, names, self.device)
         start, disagreement = guess(sighting.view)
@@ -185,7 +190,7 @@ class Fitter:
 
     def _solve(self, sighting: Sighting, rig: Rig, observed: Observed, learned: Prior) -> _Outcome:
         """The body's stages; then each hand and the face, and the body to meet them; then collisions."""
-        body, config, shared = self.body, self.config, self._prior_terms
+        body, config, shared = self.body, self.config, self.prior_terms
         shown, alone = parts_in(config, body, sighting), self.prior is not None and self.prior.alone
         prior = with_free_pose(learned) if alone else learned
         if isinstance(config, MeshConfig):

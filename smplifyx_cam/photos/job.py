@@ -169,16 +169,19 @@ def fit_images(
     body is reported by a warning, since there is no run.json to list it in.
     """
     paths = [Path(photos)] if isinstance(photos, str | Path) else [Path(photo) for photo in photos]
-    fitting = {
-        "body": body,
-        "config": config,
-        "prior": prior,
-        "init": init,
-        "refine": refine,
-        "device": device,
-    }
     settings = PhotoSettings.from_call(
-        camera, camera_method, betas, height_m=height_m, detector=detector, collisions=collisions, **fitting
+        camera,
+        camera_method,
+        betas,
+        height_m=height_m,
+        detector=detector,
+        collisions=collisions,
+        body=body,
+        config=config,
+        prior=prior,
+        init=init,
+        refine=refine,
+        device=device,
     )
     folder, keypoint_path, camera_path = (None if p is None else Path(p) for p in (out, keypoints, cameras))
     job = photo_job(paths, settings, keypoint_path, layout, folder, camera_path)

@@ -31,6 +31,7 @@ _FOOT_NOISE_M = 0.012
 _CHILDREN, _ELSEWHERE, _ELSEWHERE_RANGE_M = 0.07, 0.08, 3.0
 _CHILD_SCALES = (0.62, 0.88)
 _CANDIDATES = 65
+_WORTH_RESIZING, _HEIGHTS_M = 0.004, (0.8, 2.15)
 
 
 def feet_seen(keypoints: NDArray, layout: str) -> NDArray:
@@ -61,6 +62,11 @@ class Floors:
     """(pictures,): above the camera, so mostly negative. NaN where nobody stands."""
     scale: NDArray
     """(N,): how much larger and farther each person is than they were fitted. 1 for those off the floor."""
+
+
+def worth_resizing(scale: NDArray, new_height_m: NDArray) -> NDArray:
+    """Whether the floor changes each person's size noticeably, and to one that people have."""
+    return (np.abs(scale - 1) > _WORTH_RESIZING) & (new_height_m == new_height_m.clip(*_HEIGHTS_M))
 
 
 def _per_picture(reduce: np.ufunc, values: NDArray, picture: NDArray, pictures: int, empty: float) -> NDArray:

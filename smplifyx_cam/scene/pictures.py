@@ -14,7 +14,14 @@ from smplifyx_cam.fits import Fits
 from smplifyx_cam.fitting.rebuild import landmarks_of
 from smplifyx_cam.fitting.single_view import Fitter, Subjects, keypoint_status
 from smplifyx_cam.geometry.camera import Camera
-from smplifyx_cam.scene.floor import STANCE_POINTS, feet_seen, find_floors, is_standing, lowest_foot
+from smplifyx_cam.scene.floor import (
+    STANCE_POINTS,
+    feet_seen,
+    find_floors,
+    is_standing,
+    lowest_foot,
+    worth_resizing,
+)
 from smplifyx_cam.scene.gravity import refine_gravity
 from smplifyx_cam.scene.survey import Survey, survey
 from smplifyx_cam.start.given import GivenStarts
@@ -22,9 +29,7 @@ from smplifyx_cam.start.guess import KnownShape
 
 # People cannot improve on a camera that is surer than this.
 _WORTH_REFINING = np.radians(1.0)
-_WORTH_REFITTING = 0.004
 _FLESH_M = 0.06
-_HEIGHTS_M = (0.8, 2.15)
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,7 @@ def _on_floors(fitter: Fitter, crowd: Crowd, cameras: Cameras, fits: Fits) -> Fi
     floor_y = np.where(np.isnan(floors.height_m), lowest, floors.height_m)
 
     heights = height_m(fitter.body, fits.betas[rows[standing]]) * floors.scale
-    resized = (np.abs(floors.scale - 1) > _WORTH_REFITTING) & (heights == heights.clip(*_HEIGHTS_M))
+    resized = worth_resizing(floors.scale, heights)
     if resized.any() and crowd.known.source == "prior":
         rows = rows[standing][resized]
         subjects = replace(crowd.under(cameras)[rows], known=KnownShape(height_m=heights[resized]))

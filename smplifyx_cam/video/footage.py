@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
+from smplifyx_cam.bundle.fit import spread_over
 from smplifyx_cam.fits import Status
 from smplifyx_cam.fitting.single_view import keypoint_status
 from smplifyx_cam.geometry.camera import Camera
@@ -15,7 +16,7 @@ from smplifyx_cam.keypoints.people import People
 
 
 def evenly(rows: NDArray, most: int) -> NDArray:
-    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+    return rows[spread_over(len(rows), most)]
 
 
 @dataclass(frozen=True)

@@ -180,9 +180,17 @@ def fit_video(
     `camera` holds what is known of the camera; the rest is estimated. Without `out`, what could not be read is
     reported by a warning, since there is no run.json to list it in.
     """
-    fitting = {"body": body, "config": config, "prior": prior, "collisions": collisions, "device": device}
     settings = PhotoSettings.from_call(
-        camera, camera_method, betas, height_m=height_m, detector=detector, **fitting
+        camera,
+        camera_method,
+        betas,
+        height_m=height_m,
+        detector=detector,
+        body=body,
+        config=config,
+        prior=prior,
+        collisions=collisions,
+        device=device,
     )
     job = VideoJob(Path(video), settings, None if keypoints is None else Path(keypoints), layout)
     if out is not None:

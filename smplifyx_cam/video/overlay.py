@@ -13,7 +13,7 @@ from smplifyx_cam.io.images import write_picture
 from smplifyx_cam.io.video import Frame, write_video
 from smplifyx_cam.render.framing import window
 from smplifyx_cam.render.pictures import SUMMARY_SIDE, Figures, summary_picture
-from smplifyx_cam.run.folder import RunFolder
+from smplifyx_cam.run.folder import RunFolder, picture_stem
 from smplifyx_cam.video.cuts import even_size
 from smplifyx_cam.video.footage import evenly
 
@@ -48,7 +48,7 @@ def with_stills(folder: RunFolder, fits: Fits, frames: Iterable[Frame], most: in
     for frame in frames:
         if frame.number in wanted:
             rows = _rows_of(fits, frame.number, 1)
-            path = folder.file(f"pictures/{rows.image[0]}.{frame.number:06d}.jpg")
+            path = folder.file(f"pictures/{picture_stem(rows.image[0], frame.number)}.jpg")
             write_picture(path, summary_picture(rows, frame.rgb))
         yield frame
 

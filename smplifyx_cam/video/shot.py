@@ -21,7 +21,14 @@ from smplifyx_cam.geometry.camera import Camera
 from smplifyx_cam.keypoints.checks import as_keypoints
 from smplifyx_cam.keypoints.people import People
 from smplifyx_cam.keypoints.tracks import Tracker
-from smplifyx_cam.scene.floor import STANCE_POINTS, feet_seen, find_floors, is_standing, lowest_foot
+from smplifyx_cam.scene.floor import (
+    STANCE_POINTS,
+    feet_seen,
+    find_floors,
+    is_standing,
+    lowest_foot,
+    worth_resizing,
+)
 from smplifyx_cam.start.guess import KnownShape
 from smplifyx_cam.video.config import VideoConfig, load_video_config
 from smplifyx_cam.video.footage import Footage, ShotCamera, Sightings, evenly
@@ -29,7 +36,6 @@ from smplifyx_cam.video.repair import filled, unswapped
 from smplifyx_cam.video.track import Stretch, TrackFitter
 
 _FRAMES_FOR_A_SHAPE, _FRAMES_FOR_A_FLOOR = 48, 512
-_WORTH_RESIZING, _HEIGHTS_M = 0.004, (0.8, 2.15)
 _UP = np.array([0.0, 1, 0])
 
 
@@ -97,12 +103,10 @@ class ShotFitter:
             return {}
         gravity_sigma = np.radians(camera.sigma_deg[:1, :2].max(1))
         floors = find_floors(np.array(list(usual.values())), np.zeros(len(usual), int), gravity_sigma)
-        heights = {
-            index: float(scale * height_m(self.fitter.body, _mean_shape(samples[index])[:BETAS]))
-            for index, scale in zip(usual, floors.scale, strict=True)
-            if abs(scale - 1) > _WORTH_RESIZING
-        }
-        return {index: height for index, height in heights.items() if _HEIGHTS_M[0] < height < _HEIGHTS_M[1]}
+        betas = np.array([_mean_shape(samples[index])[:BETAS] for index in usual])
+        heights = floors.scale * height_m(self.fitter.body, betas)
+        resized = worth_resizing(floors.scale, heights)
+        return dict(zip(np.array(list(usual))[resized].tolist(), heights[resized].tolist(), strict=True))
 
     def _fill(self, fits: Fits, rows: NDArray, track_fitter: TrackFitter) -> None:
         """Solve one unbroken stretch, and write it into its rows."""

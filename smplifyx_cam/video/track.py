@@ -15,7 +15,7 @@ from smplifyx_cam.body.folding import SHAPE
 from smplifyx_cam.body.kinematics import rig_for
 from smplifyx_cam.body.model import BETAS
 from smplifyx_cam.contact.spheres import spheres_of
-from smplifyx_cam.fitting.config import LandmarkConfig, part_of
+from smplifyx_cam.fitting.config import LandmarkConfig
 from smplifyx_cam.fitting.hands_and_face import (
     FittedPart,
     assembled,
@@ -27,7 +27,7 @@ from smplifyx_cam.fitting.hands_and_face import (
 )
 from smplifyx_cam.fitting.observations import Sighting
 from smplifyx_cam.fitting.quality import evidence, expected_error_m, quality_of
-from smplifyx_cam.fitting.rows import body_rows, observed_joints, points_on, to_world
+from smplifyx_cam.fitting.rows import body_rows, observed_joints, to_world
 from smplifyx_cam.fitting.single_view import Fitter, Subjects
 from smplifyx_cam.fitting.stages import last_terms, reprojection, run_stages
 from smplifyx_cam.geometry import batch_last as bl
@@ -90,11 +90,9 @@ class TrackFitter:
         """Each frame alone, as a photo would be but for the shape; then all of them together."""
         body, device, config = self.fitter.body, self.fitter.device, self.fitter.config
         assert isinstance(config, LandmarkConfig)
-        names = tuple(
-            name for name in points_on(body, self.layout) if part_of(name) in config.keypoints.sigma_m
-        )
+        names = self.fitter.fitted_points(self.layout)
         sighting, rig = window.subjects.sighting(self.layout, device), rig_for(body, names, device)
-        view, observed, shared = sighting.view, sighting.observed(names), self.fitter._prior_terms
+        view, observed, shared = sighting.view, sighting.observed(names), self.fitter.prior_terms
         start, disagreement = guess(view)
         start = _outvoted(start, view.R_world_view)
         shapes = np.broadcast_to(self.shape, (len(window.time_s), SHAPE))

@@ -6,9 +6,9 @@ from smplifyx_cam.bundle.fit import spread_over
 from smplifyx_cam.bundle.pictures import cameras_picture
 from smplifyx_cam.fits import CAMERA_KEYS, Fits
 from smplifyx_cam.io.images import write_picture
-from smplifyx_cam.io.source_pictures import is_photo, source_pictures
+from smplifyx_cam.io.source_pictures import source_pictures
 from smplifyx_cam.render.pictures import summary_picture
-from smplifyx_cam.run.folder import RunFolder, write_json
+from smplifyx_cam.run.folder import RunFolder, picture_stem, write_json
 
 RIG_FILE = "rig.json"
 
@@ -35,6 +35,4 @@ def write_pictures(folder: RunFolder, fits: Fits, names: list[str], limit: int) 
     wanted = list(dict.fromkeys(zip(rows.image.tolist(), rows.frame.tolist(), strict=True)))[:limit]
     for (image, frame), rgb in source_pictures(str(fits.input_root), wanted):
         picture = summary_picture(rows[(rows.image == image) & (rows.frame == frame)], rgb)
-        write_picture(
-            folder.file(f"pictures/{image if is_photo(image) else f'{image}.{frame:06d}'}.jpg"), picture
-        )
+        write_picture(folder.file(f"pictures/{picture_stem(image, frame)}.jpg"), picture)
